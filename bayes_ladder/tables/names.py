@@ -1,0 +1,27 @@
+"""Match the column that a spec names to the one that a table has."""
+
+from collections.abc import Sequence
+
+from bayes_ladder.errors import DataError, listed, nearest
+
+
+def candidates(name: str, available: Sequence[str]) -> list[str]:
+    """The exact matches, or failing those the matches that ignore case and outer spaces."""
+    folded = name.strip().casefold()
+    return [column for column in available if column == name] or [
+        column for column in available if str(column).strip().casefold() == folded
+    ]
+
+
+def match_column(name: str, available: Sequence[str]) -> str:
+    """The one column of the table that `name` means."""
+    found = candidates(name, available)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise DataError(
+            f"Column {name!r} could be any of {listed(found)}. Give the columns distinct names."
+        )
+    raise DataError(
+        f"The table has no column {name!r}. The nearest names are {nearest(name, available)}."
+    )
