@@ -273,3 +273,17 @@ def test_excel_rows_beyond_the_recorded_size(workbook, tmp_path):
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"A1:B3", b"A1:B2"))
     assert read(tmp_path / "new.xlsx")["y"].tolist() == [1, 2]
+
+
+def test_empty_columns(save):
+    frame = read(save("g,y,note\n,,a\n,,b\n"))
+    assert frame.shape == (2, 2)
+    assert frame.isna().all(axis=None)
+
+
+def test_parquet_periods_and_intervals_are_labels(tmp_path):
+    saved = pd.DataFrame(
+        {"month": pd.period_range("2020", periods=2, freq="M"), "band": pd.interval_range(0, 2)}
+    )
+    saved.to_parquet(path := tmp_path / "t.parquet")
+    assert read_file(path, labels=["month"], either=["band"]).to_dict() == saved.to_dict()

@@ -22,7 +22,7 @@ class Cells:
     """The wanted columns as the file holds them, and the place of each row."""
 
     columns: dict[str, pa.ChunkedArray]
-    lines: np.ndarray
+    lines: pd.Index
     place: str  # what precedes a line's number in a message
     point_is_usual: bool = True  # whether 1.234 is a decimal when nothing says otherwise
 
@@ -38,14 +38,24 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 def to_labels(column: pa.ChunkedArray) -> pd.Categorical:
     """Sorted categories. Text loses its outer spaces, and is missing only when empty."""
+    if pa.types.is_floating(column.type):
+        return pd.Categorical(_floats(column))
+    if isinstance(column.type, pa.BaseExtensionType):  # such as pandas' periods and intervals
+        return pd.Categorical(column.to_pandas())
     encoded = pc.dictionary_encode(column).combine_chunks()
     distinct = encoded.dictionary
     if is_text(column):
         distinct = pc.utf8_trim_whitespace(distinct)
         distinct = pc.if_else(pc.equal(distinct, ""), None, distinct)
-    codes, categories = pd.factorize(distinct.to_pandas(), sort=True)
-    rows = encoded.indices.fill_null(-1).to_numpy()
-    return pd.Categorical.from_codes(np.append(codes, -1)[rows], categories)
+    present = distinct.is_valid().to_numpy(zero_copy_only=False)
+    ranks = pc.rank(distinct, tiebreaker="dense").to_numpy().astype(np.int32) - 1
+    example = np.empty(ranks[present].max(initial=-1) + 1, dtype=np.intp)
+    example[ranks[present]] = np.flatnonzero(present)
+    codes = pa.array(ranks, mask=~present).take(encoded.indices)
+    if codes.null_count:
+        codes = codes.fill_null(-1)
+    categories = pd.Index(distinct.take(example).to_pandas())
+    return pd.Categorical.from_codes(codes.to_numpy().copy(), categories, validate=False)
 
 
 def to_numbers(

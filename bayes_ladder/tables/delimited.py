@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -32,7 +33,7 @@ _ENCODING_REMEDY = (
     "(--encoding on the command line)."
 )
 
-type _Columns = tuple[dict[int, pa.ChunkedArray], np.ndarray]
+type _Columns = tuple[dict[int, pa.ChunkedArray], pd.Index]
 
 
 @dataclass(frozen=True)
@@ -161,9 +162,9 @@ def _read_regular(data: bytes, dialect: Dialect, kept: Sequence[int]) -> _Column
         table = parse(kept)
     except pa.ArrowInvalid:
         return None
-    if len(table) != data.count(b"\n", start) + (not data.endswith(b"\n")):
+    if quoted and len(table) != data.count(b"\n", start) + (not data.endswith(b"\n")):
         return None
-    lines = np.arange(skipped + 1, skipped + 1 + len(table))
+    lines = pd.RangeIndex(skipped + 1, skipped + 1 + len(table))
     empty = _blank_rows(table)
     if empty.any():
         if table.num_columns < len(names):
@@ -207,7 +208,7 @@ def _read_irregular(path: Path, data: bytes, dialect: Dialect, kept: Sequence[in
             'Close the quote, and write a quote inside a cell as "".'
         ) from None
     arrays = {at: pa.chunked_array([column], pa.string()) for at, column in columns.items()}
-    return arrays, np.array(lines, dtype=np.int64)
+    return arrays, pd.Index(lines, dtype=np.int64)
 
 
 def _ragged(

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 
 from bayes_ladder.errors import DataError, LadderWarning, listed
@@ -103,7 +103,7 @@ def _read_sheet(path: Path, sheet: Any, head: list[list[str]], wanted: Wanted) -
     if valueless:
         _refuse_uncalculated(path, sheet.title, valueless, place)
     arrays = {name: pa.chunked_array([column], pa.string()) for name, column in columns.items()}
-    return Cells(arrays, np.array(lines, dtype=np.int64), place)
+    return Cells(arrays, pd.Index(lines, dtype="int64"), place)
 
 
 def _refuse_uncalculated(

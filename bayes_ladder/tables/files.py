@@ -1,6 +1,7 @@
 """Read the named columns of a file: delimited text, Parquet or Excel."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from os import PathLike
 from pathlib import Path
 
@@ -49,17 +50,20 @@ def read_file(
     cells = _read_cells(file, wanted, encoding)
     if not len(cells.lines):
         raise DataError(f"{file} has a header but no rows. Add a row for each observation.")
-    values = to_numbers(cells, numbers, either)
+    with ThreadPoolExecutor(1) as pool:  # Arrow releases the GIL, so the two jobs overlap
+        pending = pool.submit(to_numbers, cells, numbers, either)
+        coded = {name: to_labels(cells.columns[name]) for name in labels if name in cells.columns}
+        values = pending.result()
     columns: dict[str, np.ndarray | pd.Categorical] = {}
     for name, column in cells.columns.items():
         if name in labels:
-            columns[name] = to_labels(column)
+            columns[name] = coded[name]
         if name in numbers or name in either:
             key = covariate_key(name) if name in labels else name
             columns[key] = values[name] if name in values else to_labels(column)
     if file.suffix.lower() in _PARQUET:
         return pd.DataFrame(columns, pd.RangeIndex(len(cells.lines)), copy=False)
-    return pd.DataFrame(columns, pd.Index(cells.lines, name="line"), copy=False)
+    return pd.DataFrame(columns, cells.lines.rename("line"), copy=False)
 
 
 def _read_cells(file: Path, wanted: Wanted, encoding: str | None) -> Cells:

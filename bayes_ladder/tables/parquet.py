@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
+import pandas.core.arrays.arrow.extension_types  # or periods would be read as their ordinals
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -22,7 +23,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Cells:
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"Cannot read {path} as Parquet: {error} Write the file again.") from error
     columns = {name: _plain(name, table[column]) for name, column in stored.items()}
-    return Cells(columns, np.arange(1, rows + 1), f"{path}, row")
+    return Cells(columns, pd.RangeIndex(1, rows + 1), f"{path}, row")
 
 
 def _plain(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
