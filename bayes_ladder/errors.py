@@ -1,7 +1,9 @@
 """Errors and warnings. Every message names the cause and a way forward."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class LadderError(Exception):
@@ -22,6 +24,11 @@ class FitError(LadderError, RuntimeError):
 
 class LadderWarning(UserWarning):
     """Rows were left out, or a result should not be trusted."""
+
+
+def warn(message: str) -> None:
+    """Warn from the first line of the stack that is the user's."""
+    warnings.warn(message, LadderWarning, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

@@ -1,0 +1,1 @@
+"""A spec and a table become resolved terms, priors and names."""

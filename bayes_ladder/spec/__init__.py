@@ -1,0 +1,1 @@
+"""Declaring a model. Nothing here touches data or imports PyMC."""

@@ -1,0 +1,1 @@
+"""Read tables, code their labels, and reduce them where they live."""

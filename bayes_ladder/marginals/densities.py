@@ -1,0 +1,135 @@
+"""The log density of one row, with derivatives by its arguments up to the third.
+
+A density is a distribution over numbered `Slot`s, so models of the same shape share one. The
+derivatives come from PyMC's own log densities, except for two that large data make worth writing.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayes_ladder.bind.algebra import fold
+from bayes_ladder.numerics.programs import GRAPH_LOCK, Program, gradients
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.expressions import Expr, node
+
+
+@node
+class Slot(Expr):
+    """An argument: first those with latent variables, then other variables, then data."""
+
+    place: int
+
+    def __str__(self) -> str:
+        return f"#{self.place}"
+
+
+@dataclass(frozen=True)
+class Form:
+    """log density of `value` under `used` (or 0 without one), plus `extra`."""
+
+    used: Distribution | None
+    value: Expr
+    extra: Expr | None
+    latent: int
+    varying: int
+    slots: int
+
+
+class Density:
+    """Each method takes the slots' values. Second derivatives are listed by (latent slot j,
+    varying slot k ≥ j)."""
+
+    cost = 150.0
+
+    def __init__(self, form: Form) -> None:
+        self.form = form
+        self.pairs = [(j, k) for j in range(form.latent) for k in range(j, form.varying)]
+
+    @functools.cached_property
+    def _graph(self) -> tuple[list[Any], Any]:
+        import pytensor.tensor as pt
+        from pymc.pytensorf import rewrite_pregrad
+
+        from bayes_ladder.bind.tensors import log_density
+
+        inputs = [pt.dscalar() for _ in range(self.form.slots)]
+
+        def build(expr: Expr) -> Any:
+            return fold(expr, lambda part: inputs[part.place] if isinstance(part, Slot) else None, pt)
+
+        density = pt.constant(0.0, dtype="float64") if self.form.extra is None else build(self.form.extra)
+        if self.form.used is not None:
+            density = density + log_density(self.form.used, build(self.form.value), build)
+        return inputs, rewrite_pregrad(density)
+
+    @functools.cache  # noqa: B019  (densities themselves are cached for good)
+    def _program(self, order: int) -> Program:
+        import pytensor.tensor as pt
+
+        with GRAPH_LOCK:
+            inputs, density = self._graph
+            varying = inputs[: self.form.varying]
+            outputs = [density, *(gradients(density, varying) if order and varying else ())]
+            for j in range(self.form.latent if order > 1 else 0):
+                outputs += gradients(outputs[1 + j], varying[j:])
+            if order < 3:
+                return Program(inputs, outputs)
+            seconds = [h for (_, k), h in zip(self.pairs, outputs[1 + len(varying) :]) if k < self.form.latent]
+            weights = [pt.dscalar() for _ in seconds]
+            return Program(inputs + weights, gradients(sum(w * h for w, h in zip(weights, seconds)), varying))
+
+    def evaluate(self, order: int, args: list[Any]) -> list[Any]:
+        """The value, then the first derivatives from order 1, then the second from order 2."""
+        return self._program(order)(*args)
+
+    def third(self, args: list[Any], weights: list[Any], known: list[Any]) -> list[Any]:
+        """The gradient of a weighted sum of the latent second derivatives; `known` is order 2."""
+        return self._program(3)(*args, *weights)
+
+
+class Logistic(Density):
+    """y a − n softplus(a), for slots a, y and n."""
+
+    cost = 8.0
+
+    def evaluate(self, order: int, args: list[Any]) -> list[Any]:
+        a, y, n = args
+        small = np.abs(a)
+        value = (y - n / 2) * a
+        value -= n / 2 * small
+        np.exp(np.negative(small, out=small), out=small)
+        value -= np.log1p(small) if np.ndim(n) == 0 and n == 1 else n * np.log1p(small)
+        if not order:
+            return [value]
+        large = np.reciprocal(small + 1)
+        small *= large
+        # The smaller of p and 1 − p keeps its digits, so the slope is written with it.
+        slope = np.copysign(n * small, a)
+        slope += y - n * ~np.signbit(a)
+        return [value, slope] if order < 2 else [value, slope, -n * small * large]
+
+    def third(self, args: list[Any], weights: list[Any], known: list[Any]) -> list[Any]:
+        return [-weights[0] * known[2] * np.tanh(args[0] / 2)]
+
+
+class LogLinear(Density):
+    """y a − exp(a), for slots a and y."""
+
+    cost = 5.0
+
+    def evaluate(self, order: int, args: list[Any]) -> list[Any]:
+        a, y = args
+        mean = np.exp(a)
+        value = y * a - mean
+        return [value] if not order else [value, y - mean] if order < 2 else [value, y - mean, -mean]
+
+    def third(self, args: list[Any], weights: list[Any], known: list[Any]) -> list[Any]:
+        return [weights[0] * known[2]]
+
+
+@functools.lru_cache(maxsize=512)
+def density_of(form: Form, kind: type[Density] = Density) -> Density:
+    return kind(form)

@@ -1,0 +1,314 @@
+"""One term of a joint log density, as a function of the flat vector of all variables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from bayes_ladder.bind.algebra import HYPER, PARAM, Element, content, is_linear, link, weights
+from bayes_ladder.bind.frames import Frame
+from bayes_ladder.bind.layout import Layout
+from bayes_ladder.marginals.densities import Density, Form, Logistic, LogLinear, Slot, density_of
+from bayes_ladder.numerics.sparse import Pattern
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.expressions import (
+    Const, Expr, Matrix, call, is_op, log, number, rewrite, total,
+)  # fmt: skip
+
+
+class Term(Protocol):
+    """`state` is what `evaluate` returned. `index` gives each position's place among the latent
+    variables, or -1. Matrices are flat arrays on a `Pattern`."""
+
+    work: float
+
+    def evaluate(self, vector: np.ndarray, order: int) -> tuple[float, Any]: ...
+    def add_gradient(self, state: Any, out: np.ndarray, latent_only: bool) -> None: ...
+    def couplings(self, index: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]: ...
+    def attach(self, pattern: Pattern, index: np.ndarray) -> None: ...
+    def add_hessian(self, state: Any, out: np.ndarray) -> None:
+        """Off the diagonal, each entry once; on it, half."""
+
+    def add_hessian_times(self, state: Any, direction: np.ndarray, out: np.ndarray) -> None: ...
+    def add_third(self, state: Any, covariance: np.ndarray, out: np.ndarray) -> None:
+        """The gradient of tr(covariance × Hessian)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """offset + Σ weight × vector[positions] + vector[shared] @ design, in each row.
+
+    `shared` holds the ungrouped variables, the first `latent` of them latent.
+    """
+
+    offset: Any
+    columns: tuple[tuple[np.ndarray, Any, bool], ...]
+    shared: np.ndarray
+    design: np.ndarray
+    latent: int
+
+    @classmethod
+    def of(cls, expr: Expr, frame: Frame, layout: Layout, latent: set[Element]) -> Predictor:
+        parts: dict[Any, Expr] = weights(expr)
+        offset = frame.data(parts.pop(None, Const(0.0)))
+        columns = tuple(
+            (layout.locate(part, frame), None if number(w) == 1 else frame.data(w), part in latent)
+            for part, w in parts.items()
+            if part.by
+        )
+        shared = sorted((part for part in parts if not part.by), key=lambda part: part not in latent)
+        rows = np.broadcast_arrays(*(np.atleast_1d(frame.data(parts[part])) for part in shared))
+        design = np.array(rows) if rows else np.empty((0, 1))
+        return cls(offset, columns, np.array([layout.start(p) for p in shared], int), design, sum(p in latent for p in shared))
+
+    def linear(self, vector: np.ndarray) -> Any:
+        result = vector[..., self.shared] @ self.design if len(self.shared) else None
+        for positions, weight, _ in self.columns:
+            part = vector.take(positions, axis=-1)
+            if weight is not None:
+                part *= weight
+            result = part if result is None else np.add(part, result, out=part)
+        return result
+
+    def __call__(self, vector: np.ndarray) -> Any:
+        result = self.linear(vector)
+        return result if np.ndim(self.offset) == 0 and not self.offset else result + self.offset
+
+    def pull(self, slopes: np.ndarray, out: np.ndarray, latent_only: bool = False, known_only: bool = False) -> None:
+        """Add the chain rule's result, for derivatives by this predictor in each row."""
+        count = self.latent if latent_only else len(self.shared)
+        if count:
+            design = self.design[:count]
+            out[self.shared[:count]] += design @ slopes if design.shape[1] > 1 else design[:, 0] * slopes.sum()
+        for positions, weight, is_latent in self.columns:
+            if not (known_only if is_latent else latent_only):
+                out += np.bincount(positions, slopes if weight is None else slopes * weight, len(out))
+
+    def take(self, rows: np.ndarray) -> Predictor:
+        columns = tuple((p[rows], _take(w, rows), is_latent) for p, w, is_latent in self.columns)
+        design = self.design[:, rows] if self.design.shape[1] > 1 else self.design
+        return replace(self, offset=_take(self.offset, rows), columns=columns, design=design)
+
+    def latent_parts(self, size: int) -> list[tuple[np.ndarray, Any]]:
+        """Positions and weights by (variable, row); ungrouped positions have one column."""
+        parts = [(p[None], w if np.ndim(w) == 0 else w[None]) for p, w, is_latent in self.columns if is_latent]
+        if self.latent:
+            parts.append((self.shared[: self.latent, None], np.broadcast_to(self.design[: self.latent], (self.latent, size))))
+        return parts
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    return values[rows] if np.ndim(values) else values
+
+
+def _times(values: Any, *factors: Any) -> Any:
+    for factor in factors:
+        values = values if factor is None else values * factor
+    return values
+
+
+class RowTerm:
+    """A sum over rows of a density whose arguments are linear predictors and data."""
+
+    def __init__(
+        self, density: Density, predictors: list[Predictor], data: list[Any], size: int,
+        frequency: np.ndarray | None = None, constant: float = 0.0,
+    ) -> None:  # fmt: skip
+        self.density, self.predictors, self.data = density, predictors, data
+        self.size, self.frequency, self.constant = size, frequency, constant
+        self.work = 2e4 + size * (density.cost + sum(3 * len(p.columns) + len(p.shared) for p in predictors))
+        self._scatter: list[tuple[int, list[tuple[np.ndarray, Any, Any]]]] = []
+
+    def take(self, rows: np.ndarray) -> RowTerm:
+        predictors = [predictor.take(rows) for predictor in self.predictors]
+        data = [_take(values, rows) for values in self.data]
+        return RowTerm(self.density, predictors, data, len(rows), _take(self.frequency, rows))
+
+    def by_row(self, values: Any) -> np.ndarray:
+        if np.shape(values)[-1:] != (self.size,):
+            values = np.broadcast_to(values, (*np.shape(values)[:-1], self.size))
+        return values if self.frequency is None else values * self.frequency
+
+    def arguments(self, vector: np.ndarray) -> list[Any]:
+        return [predictor(vector) for predictor in self.predictors] + self.data
+
+    def rows(self, vector: np.ndarray) -> np.ndarray:
+        """Each row's log density, apart from `constant`; for one vector or several."""
+        return self.by_row(self.density.evaluate(0, self.arguments(vector))[0])
+
+    def evaluate(self, vector: np.ndarray, order: int) -> tuple[float, Any]:
+        args = self.arguments(vector)
+        outputs = self.density.evaluate(order, args)
+        return float(self.by_row(outputs[0]).sum()) + self.constant, (args, outputs)
+
+    def add_gradient(self, state: Any, out: np.ndarray, latent_only: bool) -> None:
+        count = self.density.form.latent if latent_only else len(self.predictors)
+        for predictor, slopes in zip(self.predictors[:count], state[1][1:]):
+            predictor.pull(self.by_row(slopes), out, latent_only)
+
+    @cached_property
+    def latent_parts(self) -> list[list[tuple[np.ndarray, Any]]]:
+        return [p.latent_parts(self.size) for p in self.predictors[: self.density.form.latent]]
+
+    def couplings(self, index: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        places = [index[positions] for parts in self.latent_parts for positions, _ in parts]
+        pairs = [(a, b) for at, a in enumerate(places) for b in places[at + (len(a) == 1) :]]
+        return [tuple(x.ravel() for x in np.broadcast_arrays(a[:, None], b[None])) for a, b in pairs]  # type: ignore[misc]
+
+    def attach(self, pattern: Pattern, index: np.ndarray) -> None:
+        for at, (j, k) in enumerate(self.density.pairs, 1 + len(self.predictors)):
+            if k < self.density.form.latent:
+                blocks = []
+                for a, (left, left_weights) in enumerate(self.latent_parts[j]):
+                    for b, (right, right_weights) in enumerate(self.latent_parts[k]):
+                        if j != k or a <= b:
+                            same = j == k and a == b
+                            places = (
+                                pattern.diagonal[index[left]][None]
+                                if same and len(left) == 1
+                                else pattern.places(index[left][:, None], index[right][None])
+                            )
+                            blocks.append((places, left_weights, right_weights, 0.5 if same else 1.0))
+                self._scatter.append((at, blocks))  # type: ignore[arg-type]
+
+    def add_hessian(self, state: Any, out: np.ndarray) -> None:
+        for at, blocks in self._scatter:
+            bends = self.by_row(state[1][at])
+            for places, left, right, share in blocks:  # type: ignore[misc]
+                if places.shape[2] == 1 and np.ndim(left) == np.ndim(right) == 2:
+                    np.add.at(out, places[..., 0], share * (left * bends) @ right.T)
+                else:
+                    entries = _times(bends, left[:, None] if np.ndim(left) else left, right)
+                    entries = np.broadcast_to(entries, places.shape).ravel()
+                    sums = np.bincount(places.ravel(), entries)
+                    out[: len(sums)] += share * sums
+
+    def add_hessian_times(self, state: Any, direction: np.ndarray, out: np.ndarray) -> None:
+        moves = [predictor.linear(direction) for predictor in self.predictors]
+        slopes: list[Any] = [0.0] * len(moves)
+        for (j, k), bends in zip(self.density.pairs, state[1][1 + len(moves) :]):
+            slopes[k] = slopes[k] + bends * moves[j]
+            if j != k:
+                slopes[j] = slopes[j] + bends * moves[k]
+        for predictor, slope in zip(self.predictors, slopes):
+            predictor.pull(self.by_row(slope), out)
+
+    def variances(self, covariance: np.ndarray) -> list[Any]:
+        """For each pair of latent slots, their covariance in each row; twice it for two slots."""
+        found = []
+        for _, blocks in self._scatter:
+            running: Any = 0.0
+            for places, left, right, share in blocks:  # type: ignore[misc]
+                if places.shape[2] == 1 and np.ndim(left) == np.ndim(right) == 2:
+                    part = (left * (covariance[places[..., 0]] @ right)).sum(axis=0)
+                else:
+                    part = _times(covariance.take(places), left[:, None] if np.ndim(left) else left, right)
+                    part = part[0, 0] if places.shape[:2] == (1, 1) else part.sum(axis=(0, 1))
+                running = running + (part if share == 0.5 else 2 * part)
+            found.append(running)
+        return found
+
+    def add_third(self, state: Any, covariance: np.ndarray, out: np.ndarray) -> None:
+        if self._scatter:
+            thirds = self.density.third(state[0], self.variances(covariance), state[1])
+            for predictor, slopes in zip(self.predictors, thirds):
+                predictor.pull(self.by_row(slopes), out)
+
+
+class TooManySlots(Exception):
+    """Row-by-row derivatives would be slower than one dense graph."""
+
+
+def _is_data(expr: Expr) -> bool:
+    return not content(expr) & (HYPER | PARAM)
+
+
+def _slotted(used: Distribution | None, exprs: list[Any], is_latent: Callable[[Expr], bool]) -> tuple[Form, list[Expr]]:
+    """Replace each largest linear part by a slot. `exprs` are the value and the extra term."""
+
+    def convert(expr: Expr, slot: Callable[[Expr], Expr]) -> Expr:
+        def rule(part: Expr) -> Expr | None:
+            if isinstance(part, Matrix) or abs(number(part) or 0) == np.inf:
+                return None
+            if _is_data(part) or is_linear(part):
+                return slot(part)
+            if is_op(part, "pow") and number(part.children[1]) is not None:
+                return part.with_children((convert(part.children[0], slot), part.children[1]))
+            if is_op(part, "add"):
+                linear = [arg for arg in part.children if is_linear(arg)]
+                curved = [convert(arg, slot) for arg in part.children if not is_linear(arg)]
+                return total(curved + ([slot(total(linear))] if linear else []))
+            return None
+
+        return rewrite(expr, rule)
+
+    found: dict[Expr, Expr] = {}
+    for expr in (*(used.args if used else ()), *filter(None, exprs)):
+        convert(expr, lambda part: found.setdefault(part, part))
+    ranks = {part: 2 if _is_data(part) or not set(weights(part)) - {None} else 1 - is_latent(part) for part in found}
+    ordered = sorted(found, key=ranks.__getitem__)
+    slots = {part: Slot(place) for place, part in enumerate(ordered)}
+    value, extra = (expr and convert(expr, slots.__getitem__) for expr in exprs)
+    counts = [sum(rank <= most for rank in ranks.values()) for most in (0, 1, 2)]
+    return Form(used and used.map(lambda arg: convert(arg, slots.__getitem__)), value, extra, *counts), ordered
+
+
+def _log_choose(n: Expr, k: Expr) -> Expr:
+    return call("gammaln", n + 1) - call("gammaln", k + 1) - call("gammaln", n - k + 1)
+
+
+def row_term(
+    used: Distribution | None, value: Expr, extra: Expr | None, frame: Frame, layout: Layout,
+    latent: set[Element],
+) -> RowTerm:  # fmt: skip
+    def is_latent(expr: Expr) -> bool:
+        return any(part in latent for part in weights(expr))
+
+    kind, constant = Density, frame.table.constant
+    parts = link(used.mean, True) if used and used.mean and _is_data(value) else None
+    direct = parts is not None and is_linear(parts.predictor) and not _is_data(parts.predictor)
+    if used and parts and direct and used.name == "Poisson" and parts.inverse == "exp":
+        kind, exprs = LogLinear, [parts.predictor + log(parts.exposure) if parts.exposure else parts.predictor, value]
+        constant -= frame.sums((), 1, frame.data(call("gammaln", value + 1)))[0]
+    elif used and parts and direct and used.name in ("Bernoulli", "Binomial") and parts[::2] == ("invlogit", None):
+        kind, exprs = Logistic, [parts.predictor, value, used.usual.get("n", Const(1.0))]
+        if used.name == "Binomial":
+            constant += frame.sums((), 1, frame.data(_log_choose(exprs[2], value)))[0]
+    if kind is Density:
+        form, exprs = _slotted(used, [value, extra], is_latent)
+        if form.latent > 8:
+            raise TooManySlots
+    else:
+        form = Form(None, Slot(1), None, int(is_latent(exprs[0])), 1, len(exprs))
+    predictors = [Predictor.of(expr, frame, layout, latent) for expr in exprs[: form.varying]]
+    data = [frame.data(weights(e).get(None, Const(0.0)) if not _is_data(e) else e) for e in exprs[form.varying :]]
+    return RowTerm(density_of(form, kind), predictors, data, frame.size, frame.frequency, constant)
+
+
+def merged(terms: Sequence[RowTerm]) -> list[RowTerm]:
+    """Stack the one-row terms that have the same form, such as the priors of many coefficients."""
+    kinds: dict[Any, list[RowTerm]] = {}
+    for term in terms:
+        simple = term.size == 1 and all(len(p.shared) == 1 and not p.columns for p in term.predictors)
+        kinds.setdefault(term.density if simple and term.frequency is None else term, []).append(term)
+    return [group[0] if len(group) == 1 else _stacked(group) for group in kinds.values()]
+
+
+def _stacked(terms: list[RowTerm]) -> RowTerm:
+    def joined(values: Any) -> np.ndarray:
+        return np.concatenate([np.ravel(value) for value in values])
+
+    predictors = [
+        Predictor(
+            joined(p.offset for p in same),
+            ((joined(p.shared for p in same), joined(p.design for p in same), bool(same[0].latent)),),
+            np.empty(0, int), np.empty((0, 1)), 0,
+        )
+        for same in zip(*(term.predictors for term in terms))
+    ]  # fmt: skip
+    data = [joined(values) for values in zip(*(term.data for term in terms))]
+    return RowTerm(terms[0].density, predictors, data, len(terms), None, sum(t.constant for t in terms))

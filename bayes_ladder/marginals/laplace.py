@@ -1,0 +1,199 @@
+"""Laplace's method over θ, on the unconstrained scale and with the observed Hessian.
+
+With f the joint log density and H = −∇²f at the conditional mode,
+
+    log p(D | η) ≈ f + (n/2) log 2π − ½ log |H|.
+
+The gradient goes through the mode by the implicit function theorem, never through the iterations.
+Approximate: `error` measures by how much.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, ndtri
+
+from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.values import Values
+from bayes_ladder.errors import FitError
+from bayes_ladder.numerics.pareto import smooth
+from bayes_ladder.marginals.guess import data_guesses, rough_guess
+from bayes_ladder.marginals.joint import Joint
+from bayes_ladder.marginals.newton import Newton, Top
+from bayes_ladder.marginals.route import Route, runs, spread_information
+from bayes_ladder.numerics.special import LOG_2PI
+from bayes_ladder.numerics.transport import hermite, stratified
+
+
+@dataclass(frozen=True)
+class Error:
+    """The true log marginal less the approximation, and for importance sampling its Pareto k."""
+
+    gap: float
+    pareto_k: float | None = None
+
+
+def first_vector(joint: Joint, eta: np.ndarray) -> np.ndarray:
+    """Coordinates to start from: priors' centres, or the data's level where there is no centre."""
+    layout = joint.layout
+    vector = np.append(eta, np.full(layout.size - layout.n_eta, np.nan))
+    for part, value in data_guesses(joint.bound).items():
+        if part.is_param and part not in joint.centred:
+            vector[layout.positions(part)] = value
+    vector = joint.from_natural(vector)
+    if joint.row_terms is None:  # equal weights are a saddle of a neural network
+        thetas = joint.positions[joint.positions >= layout.n_eta]
+        vector[thetas] += 0.5 * np.random.default_rng(0).standard_normal(len(thetas))
+    return vector
+
+
+class Laplace(Route):
+    name = "laplace"
+    exact = False
+    largest = 1e7
+    least_slack = 1e-8
+
+    def __init__(self, bound: Bound, joint: Joint | None = None) -> None:
+        super().__init__(bound)
+        self.joint = joint or Joint(bound, self.layout.theta, self.layout.theta, measure=True)
+        self.newton = Newton(self.joint, 1e-9)
+        self.work = 5 * self.joint.work
+        self._guess = rough_guess(bound)
+        self._cold = first_vector(self.joint, self._guess)
+        self._last: Top | None = None
+
+    def starts(self) -> list[np.ndarray]:
+        return [self._guess.copy()]
+
+    def mode(self, eta: np.ndarray) -> Top | None:
+        """The conditional mode, found from the last one unless the first start is higher."""
+        last, count = self._last, self.layout.n_eta
+        if last is not None and np.array_equal(last.point.vector[:count], eta):
+            return last
+        starts = [np.append(eta, self._cold[count:])]
+        if last is not None:
+            before = last.point.vector[:count]
+            starts.insert(0, np.append(eta, last.point.vector[count:]))
+            starts[0][self.joint.positions] += last.step
+            leapt = any(not 0.05 < eta[s.index] / before[s.index] < 20 for s in self.spreads)
+            if leapt or self.layout.matrices:
+                starts.sort(key=lambda vector: -self.joint.at(vector, 0).value)
+        for vector in starts:
+            top = self.newton(vector)
+            if top is not None and top.is_peak and top.decrement < 1e-3:
+                self._last = top
+                return top
+        return None
+
+    def _height(self, top: Top) -> float:
+        normaliser = (len(top.step) * LOG_2PI - top.factor.log_determinant) / 2
+        return top.point.value + top.decrement / 2 + normaliser
+
+    def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
+        top, joint = self.mode(eta), self.joint
+        if top is None:
+            return -np.inf, np.zeros(len(eta))
+        by_determinant = joint.third(top.point, top.factor.inverse) / 2
+        through_mode = by_determinant[joint.positions]
+        direction = np.zeros(self.layout.size)
+        direction[joint.positions] = top.step + top.factor.solve(through_mode)
+        gradient = joint.gradient(top.point) + by_determinant + joint.hessian_times(top.point, direction)
+        return self._height(top) + float(through_mode @ top.step), gradient[: len(eta)]
+
+    def log_marginals(self, etas: np.ndarray) -> np.ndarray:
+        return np.array([-np.inf if (top := self.mode(eta)) is None else self._height(top) for eta in etas])
+
+    def required_mode(self, eta: np.ndarray) -> Top:
+        top = self.mode(eta)
+        if top is None:
+            raise FitError(
+                "θ has no single peak given η, so it cannot be integrated around one. "
+                "Give every Param a proper prior, or sample on stair 5."
+            )
+        return top
+
+    def centre(self, eta: np.ndarray) -> np.ndarray:
+        top = self.required_mode(eta)
+        vector = top.point.vector.copy()
+        vector[self.joint.positions] += top.step
+        return self.joint.to_natural(vector[None])[0]
+
+    def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws of the unknowns, measured from the mode."""
+        return top.factor.colour(ndtri(stratified(rng, count, len(top.step))))
+
+    def draw(self, etas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        vectors = np.empty((len(etas), self.layout.size))
+        for rows in runs(etas):
+            top = self.required_mode(etas[rows.start])
+            vectors[rows] = top.point.vector
+            vectors[rows, self.joint.positions] += self._offsets(top, rows.stop - rows.start, rng)
+        return self.joint.to_natural(vectors)
+
+    def _diagonals(self, top: Top, part: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each level: its conditional variance, and its precision from the prior and in all."""
+        joint = self.joint
+        places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
+        prior = joint.precision(top.point, slice(joint.likelihoods, None))[places]
+        return top.factor.inverse[places], prior, prior + joint.precision(top.point, slice(joint.likelihoods))[places]
+
+    def _prior_variance(self, eta: np.ndarray, part: Element, curvature: np.ndarray) -> np.ndarray:
+        prior = self.bound.priors.get(part)
+        if prior is not None and prior.name == "Normal":
+            values = Values(self.bound, self.centre(eta)[None], self.bound.level_frame(part.by))
+            return values.full(prior.usual["sigma"])[0] ** 2
+        return 1 / np.maximum(curvature, 1e-300)
+
+    def shrinkage(self, eta: np.ndarray, part: Element) -> np.ndarray:
+        variance, prior, _ = self._diagonals(self.required_mode(eta), part)
+        return np.clip(variance / self._prior_variance(eta, part, prior), 0, 1)
+
+    def sampling_variance(self, eta: np.ndarray, part: Element) -> float:
+        top, joint = self.required_mode(eta), self.joint
+        places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
+        own = joint.precision(top.point, slice(joint.likelihoods))[places]
+        if not (own > 0).any():  # a parent of other Params: it learns from their priors
+            _, _, own = self._diagonals(top, part)
+        return float(1 / np.median(own[own > 0])) if (own > 0).any() else 1.0
+
+    def information(self, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray | None:
+        top, joint = self.mode(eta), self.joint
+        if top is None or joint.row_terms is None:
+            return None
+        diagonal = spread_information(self, eta, lambda part: 1 - self.shrinkage(eta, part))
+        information = tangents.T @ (diagonal[:, None] * tangents)
+        others = np.flatnonzero(~tangents[diagonal > 0].any(axis=0))
+        for column in others:  # the Hessian of the joint density, with θ following its mode
+            direction = np.zeros(self.layout.size)
+            direction[: len(eta)] = tangents[:, column]
+            direction[joint.positions] = top.factor.solve(joint.hessian_times(top.point, direction)[joint.positions])
+            bend = joint.hessian_times(top.point, direction)[: len(eta)]
+            information[others, column] = -bend @ tangents[:, others]
+        return (information + information.T) / 2
+
+    def error(self, eta: np.ndarray) -> Error:
+        """By quadrature along each grouped effect with the others held at the mode, which is exact
+        for one effect a group; by importance sampling where the effects are not grouped."""
+        top, joint = self.required_mode(eta), self.joint
+        grouped = [part for part in self.layout.theta if part.by]
+        if not grouped or joint.row_terms is None:
+            return self._sampled_error(top)
+        nodes, weights = hermite(5 if self.work > 2e7 else 21)
+        precision, gap = joint.precision(top.point)[joint.pattern.diagonal], 0.0
+        for part in grouped:
+            at = self.layout.positions(part)
+            vectors = np.tile(top.point.vector, (len(nodes), 1))
+            vectors[:, at] += nodes[:, None] / np.sqrt(precision[joint.index[at]])
+            heights = np.nan_to_num(joint.by_level(part, vectors), nan=-np.inf)
+            ratios = heights - heights[len(nodes) // 2] + nodes[:, None] ** 2 / 2
+            gap += logsumexp(ratios, axis=0, b=weights[:, None]).sum()
+        return Error(float(gap))
+
+    def _sampled_error(self, top: Top) -> Error:
+        noise = np.random.default_rng(0).standard_normal((1000, len(top.step)))
+        vectors = np.tile(top.point.vector, (len(noise), 1))
+        vectors[:, self.joint.positions] += top.factor.colour(noise)
+        heights = np.array([self.joint.at(vector, 0).value for vector in vectors])
+        ratios = heights - top.point.value + np.square(noise).sum(axis=1) / 2
+        return Error(float(logsumexp(ratios) - np.log(len(ratios))), smooth(ratios)[1])

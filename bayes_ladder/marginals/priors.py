@@ -1,0 +1,67 @@
+"""log p(η), quick enough to be called for every step of a sampler."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln
+
+from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.frames import ONE_ROW
+from bayes_ladder.errors import SpecError
+from bayes_ladder.marginals.factors import merged, row_term
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.expressions import number
+
+
+def lkj_terms(prior: Distribution, size: int, as_partials: bool) -> tuple[np.ndarray, float]:
+    """The LKJ log density is Σ exponent × log(1 − p²) + constant, over partial correlations p.
+
+    `as_partials` makes it a density of those, as a sampler needs, rather than of the matrix.
+    """
+    shape = number(prior.usual["eta"])
+    if shape is None:
+        raise SpecError("LKJCorr's eta must be a number.")
+    jacobian = (size - 2 - np.tril_indices(size, -1)[1]) / 2
+    betas = shape + jacobian
+    constant = -float(np.sum((2 * betas - 1) * np.log(2) + betaln(betas, betas)))
+    return shape - 1 + jacobian * as_partials, constant
+
+
+class HyperPrior:
+    """The priors of some scalars of η."""
+
+    def __init__(self, bound: Bound, parts: Iterable[Element], as_partials: bool) -> None:
+        layout, terms = bound.layout, []
+        self.exponents, self.constant = np.zeros(layout.n_eta), 0.0
+        for part in parts:
+            prior = bound.priors.get(part)
+            if prior is None:
+                raise SpecError(f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it as a Param.")
+            if part.name in layout.matrices:
+                exponents, constant = lkj_terms(prior, len(layout.matrices[part.name].members), as_partials)
+                self.exponents[layout.start(part)] = exponents[part.index]
+                self.constant += constant / len(exponents)
+            elif prior.family.proper:
+                terms.append(row_term(prior, part, None, ONE_ROW, layout, set()))
+        self.terms, self.partials = merged(terms), np.flatnonzero(self.exponents)
+        self.exponents = self.exponents[self.partials]
+
+    def _correlations(self, etas: np.ndarray) -> Any:
+        partials = etas[..., self.partials]
+        return self.constant + np.log((1 - partials) * (1 + partials)) @ self.exponents
+
+    def __call__(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.constant, np.zeros(len(eta))
+        if len(self.partials):
+            value, partials = self._correlations(eta), eta[self.partials]
+            gradient[self.partials] = -2 * self.exponents * partials / ((1 - partials) * (1 + partials))
+        for term in self.terms:
+            part, state = term.evaluate(eta, 1)
+            term.add_gradient(state, gradient, False)
+            value += part
+        return value, gradient
+
+    def many(self, etas: np.ndarray) -> np.ndarray:
+        return sum((term.rows(etas).sum(axis=-1) for term in self.terms), self._correlations(etas))

@@ -1,0 +1,198 @@
+"""Deterministic integration over a density in a few dimensions.
+
+A triangular map takes standard normal scores to roughly that density. Each axis is warped to match
+a tabulated section, and follows the spreads before it in position and width, which straightens the
+funnel between a mean and its spread. Importance weights correct what is left.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bayes_ladder.numerics.optimise import Function
+
+_DROP = 15.0
+_FARTHEST_LOG = 60.0
+_FINEST_GRID = {1: (48,), 2: (24, 14), 3: (16, 10, 8)}
+
+
+class Improper(ArithmeticError):
+    """The density does not fall away along coordinate `args[0]`."""
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """A section along one axis, and where later axes centre and how wide they are along it."""
+
+    knots: np.ndarray
+    heights: np.ndarray
+    shifts: np.ndarray
+    log_widths: np.ndarray
+
+    @functools.cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        from scipy.interpolate import CubicSpline, PchipInterpolator
+
+        grid = np.interp(np.linspace(0, len(self.knots) - 1, 1201), range(len(self.knots)), self.knots)
+        # The signed root of the drop is a straight line for a normal, and gentle for a cliff.
+        drop = self.heights.max() + 1.0 - self.heights
+        smooth = CubicSpline if drop.max() < 4 * _DROP else PchipInterpolator
+        heights = smooth(self.knots, self.heights)(grid)
+        density = np.exp(heights - heights.max())
+        mass = np.diff(grid) * (density[1:] + density[:-1]) / 2 + 1e-300
+        below, above = np.append(0, np.cumsum(mass)), np.append(np.cumsum(mass[::-1])[::-1], 0)
+        scores = np.where(below < above, ndtri(below / below[-1]), -ndtri(above / above[0]))
+        follow = PchipInterpolator(self.knots, np.hstack([self.shifts, self.log_widths]))
+        return np.clip(scores, -40, 40), grid, heights, follow
+
+    def place(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        known, grid, heights, follow = self._table
+        positions = np.interp(scores, known, grid)
+        return positions, np.interp(positions, grid, heights), follow(positions)  # type: ignore[operator]
+
+
+class Transport:
+    def __init__(
+        self, fn: Function, mode: np.ndarray, covariance: np.ndarray, spreads: np.ndarray,
+        bounded: np.ndarray, evaluations: float,
+    ) -> None:  # fmt: skip
+        """`evaluations` is about how many calls of `fn` can be afforded."""
+        self.fn, self.mode, self.bounded, self.size = fn, mode, bounded, len(mode)
+        units = np.sqrt(np.diag(covariance))
+        self.order = np.lexsort((-units * bounded, ~spreads))
+        scaled = (covariance / np.outer(units, units))[self.order][:, self.order]
+        self.basis = np.zeros((self.size, self.size))
+        self.basis[self.order] = units[self.order, None] * np.linalg.cholesky(scaled)
+        self.top = fn(mode)[0]
+        # A normal is good enough for a well-determined coordinate when calls are dear.
+        plain = (units < 0.1) | ~bounded if evaluations < 30 * self.size else np.zeros(self.size, bool)
+        leads = spreads & (units > 0.1) & (evaluations > 10 * self.size)
+        self.axes = [self._axis(a, plain[i], leads[i]) for a, i in enumerate(self.order)]
+
+    def _axis(self, axis: int, plain: bool, leads: bool) -> _Axis:
+        if plain:
+            knots = np.linspace(-5.5, 5.5, 5)
+            return _Axis(knots, -(knots**2) / 2, *np.zeros((2, 5, self.size)))
+        centre = [(0.0, 0.0, np.zeros(self.size), np.zeros(self.size))]
+        points = self._walk(axis, -1, leads)[::-1] + centre + self._walk(axis, 1, leads)
+        return _Axis(*map(np.array, zip(*points)))
+
+    def _walk(self, axis: int, side: int, leads: bool) -> list[tuple[float, float, np.ndarray, np.ndarray]]:
+        points: list[tuple[float, float, np.ndarray, np.ndarray]] = []
+        position, height, stride = 0.0, 0.0, 0.8
+        shift, log_width = np.zeros((2, self.size))
+        reach = abs(self.basis[self.order[axis], axis]) * self.bounded[self.order[axis]]
+        for _ in range(60):
+            if height < -_DROP:
+                return points
+            if abs(position) * reach > _FARTHEST_LOG or abs(position) > 1e7:
+                break
+            stride = min(stride, max(1.0, abs(position) * reach / 3) / reach) if reach else stride
+            y = shift.copy()
+            y[axis] = position + side * stride
+            found, new_shift, new_width = self._height(y, log_width, axis if leads else self.size)
+            if not found > height - 12 and stride > 1e-3:
+                stride /= 3
+                continue
+            if not np.isfinite(found):
+                return points
+            fall, position, height = height - found, y[axis], found
+            shift, log_width = new_shift, new_width
+            shift[axis] = 0.0
+            points.append((position, height, shift, log_width))
+            stride *= 1.5 if fall < 2.5 else 1.0
+        if height > -_DROP / 2:
+            raise Improper(int(self.order[axis]))
+        return points
+
+    def _height(self, y: np.ndarray, log_width: np.ndarray, leader: int) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log density with the axes after `leader` integrated by Laplace's method."""
+        x = self.mode + self.basis @ y
+        value, gradient = self.fn(x)
+        shift, log_width = y.copy(), log_width.copy()
+        for axis in range(leader + 1, self.size if np.isfinite(value) else 0):
+            width = np.exp(log_width[axis])
+            direction = self.basis[:, axis] * width
+            slope = gradient @ direction
+            probe = 0.5 if slope >= 0 else -0.5
+            bend = (slope - self.fn(x + probe * direction)[1] @ direction) / probe
+            bend = min(max(bend, 0.02), 50.0) if bend > 0 else 1.0
+            step = min(max(slope / bend, -3.0), 3.0)
+            value += step * (slope - bend * step / 2)
+            shift[axis] += step * width
+            log_width[axis] -= np.log(bend) / 2
+        return value - self.top + log_width.sum(), shift, log_width
+
+    def push(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points that normal scores map to, and the map's log density there, up to a constant."""
+        y, log_density = np.empty(scores.shape), np.zeros(len(scores))
+        followed = np.zeros((len(scores), 2 * self.size))
+        for axis, section in enumerate(self.axes):
+            positions, heights, follow = section.place(scores[:, axis])
+            log_width = followed[:, self.size + axis]
+            y[:, axis] = followed[:, axis] + np.exp(log_width) * positions
+            log_density += heights - log_width
+            followed = followed + follow
+        return self.mode + y @ self.basis.T, log_density
+
+    def weigh(
+        self, scores: np.ndarray, weights: np.ndarray, many: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The points, their normalised weights and the log importance ratios."""
+        points, log_density = self.push(scores)
+        ratios = np.nan_to_num(many(points) - log_density, nan=-np.inf, posinf=-np.inf)
+        weights = weights * np.exp(ratios - ratios.max())
+        return points, weights / weights.sum(), ratios
+
+    def tail_rate(self, index: int) -> float:
+        """How fast the log density falls as a coordinate grows, far out."""
+        axis = int(np.flatnonzero(self.order == index)[0])
+        section = self.axes[axis]
+        run = (section.knots[-1] - section.knots[-2]) * self.basis[index, axis]
+        return float((section.heights[-2] - section.heights[-1]) / run)
+
+
+def normal_rule(size: int, most: float) -> tuple[np.ndarray, np.ndarray]:
+    """Scores and weights that integrate against a standard normal, with about `most` points."""
+    if size not in _FINEST_GRID:
+        count = 2 ** int(np.log2(max(min(most, 1024), 4 * size, 16)))
+        return matched_scores(count, size), np.full(count, 1 / count)
+    finest = np.array(_FINEST_GRID[size])
+    counts = np.maximum(3, (finest * min(1.0, most / finest.prod()) ** (1 / size)).astype(int))
+    nodes, weights = zip(*(hermite(int(count)) for count in counts))
+    scores = np.array(list(itertools.product(*nodes)))
+    joint = functools.reduce(np.multiply.outer, weights).ravel()
+    return scores[joint > 1e-9], joint[joint > 1e-9]
+
+
+@functools.cache
+def hermite(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss–Hermite nodes and weights for a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, weights / weights.sum()
+
+
+@functools.lru_cache(maxsize=32)
+def even_scores(count: int, size: int) -> np.ndarray:
+    """A fixed, evenly spread sample of standard normals; `count` is a power of two."""
+    from scipy.stats import qmc
+
+    cells = np.floor(qmc.Sobol(size, rng=np.random.default_rng(0)).random(count) * count)
+    return ndtri((cells + 0.5) / count)
+
+
+def matched_scores(count: int, size: int) -> np.ndarray:
+    """The same in opposite pairs, adjusted to have exactly unit covariance."""
+    half = even_scores(count // 2, size)
+    half = np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
+    return np.vstack([half, -half])
+
+
+def stratified(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
+    """Uniform draws, one in each of `count` equal strata, shuffled apart in each column."""
+    strata = rng.permuted(np.broadcast_to(np.arange(count, dtype=float), (size, count)), axis=1)
+    return np.clip((strata.T + rng.random((count, size))) / count, 1e-16, ndtr(8.2))

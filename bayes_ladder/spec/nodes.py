@@ -1,0 +1,311 @@
+"""The parts of a model: η (`Hyper`), θ (`Param`), the data (`Observed`) and their sum (`Spec`)."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from bayes_ladder.errors import SpecError, listed, nearest
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.expressions import Col, Expr, Is, Term, is_op, node, rewrite, walk
+from bayes_ladder.spec.families import Range, ranges
+
+Shape = tuple[int | tuple[str, ...], ...]
+
+
+class Variable(Expr):
+    """What `Hyper` and `Param` share. An axis of `shape` is a length or a tuple of labels."""
+
+    name: str
+    prior: Distribution
+    shape: Any
+
+    def _check(self) -> None:
+        kind = type(self).__name__
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise SpecError(f"A {kind} needs a name as its first argument, not {self.name!r}.")
+        if not isinstance(self.prior, Distribution):
+            raise SpecError(
+                f"The prior of {self.name!r} must be a distribution such as bl.Normal(mu=0, "
+                f"sigma=1), not {self.prior!r}. To fix a value, use the number in its place."
+            )
+        if self.prior.family.discrete:
+            raise SpecError(
+                f"{self.name!r} has the discrete prior {self.prior.name}, but the stairs need "
+                "gradients. Use a continuous prior; NormalMixture sums over a discrete choice."
+            )
+        object.__setattr__(self, "shape", _shape(self.name, self.shape))
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(axis if isinstance(axis, int) else len(axis) for axis in self.shape or ())
+
+    @property
+    def parents(self) -> tuple[Expr, ...]:
+        return self.prior.args
+
+    def __str__(self) -> str:
+        return self.name if self.name.isidentifier() else f"`{self.name}`"
+
+
+@node
+class Hyper(Variable):
+    """Part of η. Stair 2 holds it at `nominal`, or else at its prior's median."""
+
+    name: str
+    prior: Distribution
+    nominal: float | None = None
+    shape: Any = None
+
+    def __post_init__(self) -> None:
+        self._check()
+        for part in walk(*self.parents):
+            if isinstance(part, Param | Col):
+                raise SpecError(
+                    f"The prior of Hyper {self.name!r} uses {part}. A Hyper may depend only on "
+                    f"numbers and other Hypers: declare {self.name!r} as a Param."
+                )
+        if variables_in(*self.prior.bounds):
+            raise SpecError(f"The bounds of Hyper {self.name!r} must be numbers.")
+        if self.nominal is not None:
+            lower, upper = self.prior.support
+            real = isinstance(self.nominal, numbers.Real) and math.isfinite(self.nominal)
+            if not (real and lower <= self.nominal <= upper):
+                raise SpecError(
+                    f"The nominal value of {self.name!r} must be a number in "
+                    f"[{lower:g}, {upper:g}], not {self.nominal!r}."
+                )
+            object.__setattr__(self, "nominal", float(self.nominal))
+
+    def __repr__(self) -> str:
+        nominal = "" if self.nominal is None else f", nominal {self.nominal:g}"
+        return f"{self.name} ~ {self.prior}{nominal}"
+
+
+@node
+class Param(Variable):
+    """Part of θ: one value, or one array of `shape`, for each level of `by`.
+
+    Normal Params with the same `by` and the same `correlation` (a Hyper with an LKJCorr prior,
+    or a number) are jointly normal within each group.
+    """
+
+    name: str
+    prior: Distribution
+    by: Any = None
+    shape: Any = None
+    correlation: Expr | None = None
+
+    def __post_init__(self) -> None:
+        self._check()
+        by = (self.by,) if isinstance(self.by, str) else () if self.by is None else self.by
+        named = isinstance(by, Sequence) and all(isinstance(name, str) for name in by)
+        if not named or len(set(by)) < len(by):
+            raise SpecError(
+                f"`by` of {self.name!r} must be a column's name or a list of distinct names, "
+                f"not {self.by!r}."
+            )
+        object.__setattr__(self, "by", tuple(by))
+        for part in walk(*self.parents):
+            if not by and (isinstance(part, Col) or (isinstance(part, Param) and part.by)):
+                raise SpecError(
+                    f"{self.name!r} has one value, but its prior uses {part}, which has many. "
+                    f"Give {self.name!r} a `by` column."
+                )
+        if self.correlation is not None and self.prior.name != "Normal":
+            raise SpecError(
+                f"{self.name!r} is correlated with other effects, so its prior must be Normal. "
+                "Write (x || g) for independent effects."
+            )
+
+    @property
+    def parents(self) -> tuple[Expr, ...]:
+        return self.prior.args + (() if self.correlation is None else (self.correlation,))
+
+    def __repr__(self) -> str:
+        by = f"[{', '.join(self.by)}]" if self.by else ""
+        shape = f", shape {self.lengths}" if self.shape else ""
+        joint = "" if self.correlation is None else f", correlation {self.correlation}"
+        return f"{self.name}{by} ~ {self.prior}{shape}{joint}"
+
+
+def _shape(name: str, shape: Any) -> Shape:
+    if shape is None:
+        return ()
+    axes = tuple(shape) if isinstance(shape, Sequence) else (shape,)
+    if all(isinstance(axis, numbers.Integral) and axis > 0 for axis in axes):  # type: ignore[operator]
+        return tuple(map(int, axes))
+    if all(isinstance(axis, tuple) and axis for axis in axes):
+        return axes
+    raise SpecError(f"The shape of {name!r} must be positive whole numbers, not {shape!r}.")
+
+
+def variables_in(*exprs: Expr) -> list[Variable]:
+    return list(dict.fromkeys(part for part in walk(*exprs) if isinstance(part, Variable)))
+
+
+@dataclass(frozen=True, repr=False)
+class Observed:
+    """A column of the table and its likelihood."""
+
+    column: str | Expr
+    likelihood: Distribution
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.column, str | Expr) or variables_in(self.response):
+            raise SpecError(f"Observed takes a column's name first, not {self.column!r}.")
+        if isinstance(self.column, Col):
+            object.__setattr__(self, "column", self.column.name)
+        like = self.likelihood
+        if not isinstance(like, Distribution) or not like.family.proper or like.name == "LKJCorr":
+            raise SpecError(
+                f"The likelihood of {self.name!r} must be a proper distribution such as "
+                f"bl.Normal(mu=..., sigma=...), not {like!r}."
+            )
+
+    @property
+    def response(self) -> Expr:
+        return Col(self.column) if isinstance(self.column, str) else self.column
+
+    @property
+    def name(self) -> str:
+        return self.column.column if isinstance(self.column, Is) else str(self.column)
+
+    def __repr__(self) -> str:
+        return f"{self.column} ~ {self.likelihood}"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Spec:
+    """A whole model, found by following each `Observed` back through its variables."""
+
+    observed: tuple[Observed, ...]
+
+    def __init__(self, *observed: Observed) -> None:
+        if not observed or not all(isinstance(item, Observed) for item in observed):
+            raise SpecError("Spec takes one or more Observed(column, likelihood).")
+        object.__setattr__(self, "observed", observed)
+        names = [item.name for item in observed]
+        if len(set(names)) < len(names):
+            raise SpecError(f"A column can be observed only once, but the spec has {listed(names)}.")
+        if not self.variables:
+            raise SpecError("The spec has nothing to estimate. Use a Param or a Hyper in it.")
+        self.supports  # noqa: B018  (checks each prior against its use)
+
+    @cached_property
+    def variables(self) -> dict[str, Variable]:
+        """Every variable by name, each after those that it depends on."""
+        found: dict[str, Variable] = {}
+
+        def visit(*exprs: Expr) -> None:
+            for variable in variables_in(*exprs):
+                if variable.name not in found:
+                    visit(*variable.parents)
+                if found.setdefault(variable.name, variable) != variable:
+                    raise SpecError(
+                        f"Two different variables are named {variable.name!r}. Rename one."
+                    )
+
+        for item in self.observed:
+            visit(*item.likelihood.args)
+        return found
+
+    @cached_property
+    def hypers(self) -> tuple[Hyper, ...]:
+        return tuple(v for v in self.variables.values() if isinstance(v, Hyper))
+
+    @cached_property
+    def params(self) -> tuple[Param, ...]:
+        return tuple(v for v in self.variables.values() if isinstance(v, Param))
+
+    @property
+    def distributions(self) -> list[Distribution]:
+        return [v.prior for v in self.variables.values()] + [o.likelihood for o in self.observed]
+
+    @cached_property
+    def supports(self) -> dict[str, Range]:
+        """Each variable's range. A flat prior takes the range that its use demands."""
+        supports = {name: variable.prior.support for name, variable in self.variables.items()}
+        for used, key, (lower, upper), variable in self._direct_uses():
+            low, high = supports[variable.name]
+            if variable.prior.family.proper and (low < lower or high > upper):
+                raise SpecError(
+                    f"{variable.name!r} is the {key} of a {used.name}, which must lie in "
+                    f"[{lower:g}, {upper:g}], but its prior {variable.prior} reaches outside. "
+                    "Choose a prior on that range, or pass it through exp() or invlogit()."
+                )
+            supports[variable.name] = max(low, lower), min(high, upper)
+        return supports
+
+    def _direct_uses(self) -> Iterator[tuple[Distribution, str, Range, Variable]]:
+        for used in self.distributions:
+            for (key, expr), allowed in zip(used.given, ranges(used.signature).values()):
+                if is_op(expr, "mul") and any(isinstance(part, Col) for part in expr.children):
+                    factors = [part for part in expr.children if not isinstance(part, Col)]
+                    if len(factors) == 1 and allowed == (0, math.inf):
+                        expr = factors[0]  # a rate times an exposure
+                if used.name == "Gamma" and key == "beta" and used.mean is not None:
+                    expr = used.mean if isinstance(used.mean, Variable) else expr
+                if isinstance(expr, Variable):
+                    yield used, key, allowed, expr
+
+    @cached_property
+    def held(self) -> frozenset[str]:
+        """The Hypers that enter a Param's prior or scale a Param: stair 2 holds them."""
+        names = {v.name for param in self.params for v in variables_in(*param.parents)}
+        for used in self.distributions:
+            for part in walk(*used.args):
+                if is_op(part, "mul") or is_op(part, "div"):
+                    sides = [variables_in(side) for side in part.children]
+                    pure = [s for s in sides if all(isinstance(v, Hyper) for v in s)]
+                    if len(pure) < len(sides) and not (used.name == "Gamma" and part == used.args[1]):
+                        names |= {v.name for side in pure for v in side}
+        return frozenset(names & {hyper.name for hyper in self.hypers})
+
+    @property
+    def is_settled(self) -> bool:
+        parts = walk(*(arg for used in self.distributions for arg in used.args))
+        return not any(v.prior.is_default for v in self.variables.values()) and not any(
+            isinstance(part, Term) for part in parts
+        )
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.variables:
+            raise SpecError(
+                f"The model has no variable {name!r}. It has {nearest(name, self.variables)}."
+            )
+        return self.variables[name]
+
+    def revised(
+        self,
+        change: Callable[[Variable], Expr],
+        rule: Callable[[Expr], Expr | None] = lambda expr: None,
+    ) -> Spec:
+        """A copy with each variable passed through `change`, parents first, and then each other
+        node through `rule`, children first."""
+        done: dict[str, Expr] = {}
+
+        def convert(expr: Expr) -> Expr:
+            if not isinstance(expr, Variable):
+                expr = expr.with_children(tuple(map(convert, expr.children)))
+                return rule(expr) or expr
+            if expr.name not in done:
+                fresh: dict[str, Any] = {"prior": expr.prior.map(convert)}
+                if isinstance(expr, Param) and expr.correlation is not None:
+                    fresh["correlation"] = convert(expr.correlation)
+                done[expr.name] = change(replace(expr, **fresh))  # type: ignore[type-var]
+            return done[expr.name]
+
+        return Spec(*(Observed(o.column, o.likelihood.map(convert)) for o in self.observed))
+
+    def __repr__(self) -> str:
+        lines = [("Hyper", self.hypers), ("Param", self.params), ("Observed", self.observed)]
+        return "\n".join(f"{kind:<9}{item!r}" for kind, items in lines for item in items)
+
+
+def substitute(expr: Expr, values: dict[Any, Expr]) -> Expr:
+    return rewrite(expr, values.get)

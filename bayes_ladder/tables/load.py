@@ -1,0 +1,120 @@
+"""Take the columns that a model needs from a data frame, a dict of arrays or a file."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_ladder.errors import DataError
+from bayes_ladder.spec.expressions import Col, Expr
+from bayes_ladder.tables.coding import code_labels
+from bayes_ladder.tables.names import candidates, match_column
+from bayes_ladder.tables.table import Labels, Table
+
+_NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Column names by kind. The table decides the kind of those in `either`."""
+
+    numbers: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+    either: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.numbers + self.labels + self.either))
+
+
+def load(source: Any, needs: Needs, encoding: str | None = None) -> Table:
+    """Copy the needed columns, so that neither side can change the other's data."""
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        from bayes_ladder.tables.files import read_file
+
+        source = read_file(source, **vars(needs), encoding=encoding)
+    available, fetch, index = _open(source, needs)
+    numbers: dict[Expr, np.ndarray] = {}
+    labels: dict[str, Labels] = {}
+    sizes: dict[str, int] = {}
+    for name in needs.names:
+        if name in needs.optional and not candidates(name, available):
+            continue
+        values = fetch(match_column(name, available))
+        if np.ndim(values) != 1:
+            raise DataError(f"Column {name!r} must be one-dimensional, with a value for each row.")
+        sizes[name] = len(values)
+        # A file's reader gives a grouping column that is also a covariate a second time.
+        twin = fetch(f"{name}\0number") if f"{name}\0number" in available else values
+        numeric = name in needs.numbers or (name in needs.either and not _is_categorical(twin))
+        if numeric:
+            numbers[Col(name)] = _numbers(name, twin, Table(0, index=index).place)
+        if name in needs.labels or not numeric:
+            labels[name] = code_labels(name, values)
+    if len(set(sizes.values())) > 1:
+        raise DataError(f"The columns differ in length: {sizes}. Give each one value for each row.")
+    size = next(iter(sizes.values()), None)
+    if size is None:
+        size = len(index) if index is not None else len(fetch(available[0])) if available else 1
+    return Table(size, numbers, labels, index)
+
+
+def _open(source: Any, needs: Needs) -> tuple[list[str], Callable[[str], Any], Any]:
+    """The table's column names, a way to fetch one, and its index if it has one."""
+    if isinstance(source, pd.DataFrame):
+        return list(source.columns), source.__getitem__, source.index
+    if isinstance(source, Mapping):
+
+        def fetch(name: str) -> Any:
+            values = source[name]
+            # pandas keeps [1, "a", None] apart, where NumPy would make text of them.
+            return pd.Series(values) if isinstance(values, list | tuple | range) else values
+
+        return list(source), fetch, None
+    import narwhals as nw
+
+    frame = nw.from_native(source, pass_through=True)
+    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+        raise DataError(
+            f"A table is a data frame, a dict of arrays or a file's path, "
+            f"not {type(source).__name__}."
+        )
+    available = frame.collect_schema().names()
+    wanted = list(dict.fromkeys(c for name in needs.names for c in candidates(name, available)))
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.select(wanted or available[:1]).collect()
+    return available, lambda name: frame[name].to_pandas(), None
+
+
+def _is_categorical(values: Any) -> bool:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    return kind in ("string", "bytes")
+
+
+def _numbers(name: str, values: Any, place: Callable[[int], str]) -> np.ndarray:
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
+        return np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.array(values, float)
+    series = pd.Series(values).reset_index(drop=True)
+    if not pd.api.types.is_numeric_dtype(series.dtype):
+        series = series.astype(object)
+        series = series.where(series.notna(), None)
+    if pd.api.types.infer_dtype(series, skipna=True) in _NUMERIC:
+        return series.to_numpy(float, na_value=np.nan, copy=True)
+    present = series.dropna()
+    unreadable = present[pd.to_numeric(present, errors="coerce").isna()]
+    text = present[[isinstance(value, str) for value in present]]
+    if not len(unreadable) and not len(text):
+        return np.array(pd.to_numeric(series), float)
+    row, value = next(iter((unreadable if len(unreadable) else text).items()))
+    raise DataError(
+        f"Column {name!r} must hold numbers, but {place(row)} holds {value!r}. Correct the value "
+        "or convert the column (dates to days since a start, for example)."
+    )
