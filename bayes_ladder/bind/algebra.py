@@ -13,7 +13,18 @@ import numpy as np
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.spec.expressions import (
-    Apply, Col, Const, Expr, Is, Matrix, Op, is_op, node, number, product, total,
+    Apply,
+    Col,
+    Const,
+    Expr,
+    Is,
+    Matrix,
+    Op,
+    is_op,
+    node,
+    number,
+    product,
+    total,
 )  # fmt: skip
 from bayes_ladder.spec.nodes import Param, Variable
 
@@ -88,7 +99,9 @@ def operation(name: str, library: Any = np) -> Callable[..., Any]:
         return _ARITHMETIC[name]
     if name == "laplace_quantile":  # of a standard Laplace, at a normal score
         erfc = operation("erfc", library)
-        return lambda z: library.where(z >= 0, -library.log(erfc(z / 2**0.5)), library.log(erfc(-z / 2**0.5)))
+        return lambda z: library.where(
+            z >= 0, -library.log(erfc(z / 2**0.5)), library.log(erfc(-z / 2**0.5))
+        )
     if library is np:
         return _NOT_IN_NUMPY.get(name) or getattr(np, name)
     return getattr(library, "sigmoid" if name == "invlogit" else name)
@@ -100,7 +113,11 @@ def fold(expr: Expr, leaf: Callable[[Expr], Any], library: Any = np) -> Any:
     if value is not None:
         return value
     if isinstance(expr, Const):
-        return library.asarray(expr.value)[()] if library is np else library.constant(expr.value, dtype="float64")
+        return (
+            library.asarray(expr.value)[()]
+            if library is np
+            else library.constant(expr.value, dtype="float64")
+        )
     args = [fold(child, leaf, library) for child in expr.children]
     if not isinstance(expr, Apply):
         return operation(expr.name, library)(*args)  # type: ignore[attr-defined]
@@ -141,7 +158,9 @@ def scalars(expr: Expr) -> np.ndarray:
         raise SpecError(f"In {expr}, the shapes {shapes} do not fit. Check `shape=`.") from None
     if spread is not None:
         return _boxed([expr.with_children(parts) for parts in spread], spread.shape)
-    return _boxed([expr.with_children(parts) for parts in zip(*(a.flat for a in args))], args[0].shape)
+    return _boxed(
+        [expr.with_children(parts) for parts in zip(*(a.flat for a in args))], args[0].shape
+    )
 
 
 def _matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -170,7 +189,9 @@ class Monomial(NamedTuple):
     rest: tuple[Expr, ...] = ()
 
     def times(self, other: "Monomial") -> "Monomial":
-        return Monomial(*(tuple(sorted(a + b, key=str)) if a and b else a + b for a, b in zip(self, other)))
+        return Monomial(
+            *(tuple(sorted(a + b, key=str)) if a and b else a + b for a, b in zip(self, other))
+        )
 
     @property
     def variables(self) -> tuple[Expr, ...]:
@@ -203,7 +224,9 @@ def _expand(expr: Expr) -> Polynomial:
     name, args = (expr.name, expr.args) if isinstance(expr, Op) else ("", ())
     if name in ("add", "sub", "neg"):
         signs = {"add": [1.0] * len(args), "sub": [1.0, -1.0], "neg": [-1.0]}[name]
-        return _collect([(key, sign * c) for sign, a in zip(signs, args) for key, c in expand(a).items()])
+        return _collect(
+            [(key, sign * c) for sign, a in zip(signs, args) for key, c in expand(a).items()]
+        )
     if name == "div" and content(args[1]) in (0, DATA, HYPER) and args[0] != Const(1.0):
         name, args = "mul", (args[0], 1 / args[1])
     if name == "mul" and math.prod(len(expand(arg)) for arg in args) <= _MOST_PRODUCTS:

@@ -90,7 +90,9 @@ class Bound:
         if prior.name == "NormalMixture" or prior.custom is not None:
             return [scalar_form(prior)] * count
         try:
-            args = {arg: np.broadcast_to(scalars(arg), variable.lengths).ravel() for arg in prior.args}
+            args = {
+                arg: np.broadcast_to(scalars(arg), variable.lengths).ravel() for arg in prior.args
+            }
         except ValueError as error:
             if isinstance(error, SpecError):
                 raise
@@ -194,7 +196,9 @@ def assemble(
             scales = Scales(spec.observed[0], frames[0], groupings)
         except NotScalar:
             if defaults:
-                raise SpecError("Default priors do not reach through apply(). Give priors.") from None
+                raise SpecError(
+                    "Default priors do not reach through apply(). Give priors."
+                ) from None
         else:
             refuse_collinear(spec, scales)
             spec = settle_priors(spec, scales) if defaults else spec

@@ -13,7 +13,11 @@ from bayes_ladder.tables.table import Table
 
 def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
     """The columns behind expressions, and behind the priors of their variables."""
-    found: dict[str, dict[str, None]] = {"numbers": {}, "labels": {}, "either": dict.fromkeys(either)}
+    found: dict[str, dict[str, None]] = {
+        "numbers": {},
+        "labels": {},
+        "either": dict.fromkeys(either),
+    }
     seen: set[str] = set()
 
     def visit(expr: Expr, in_term: bool = False) -> None:

@@ -70,7 +70,11 @@ class Scales:
     def rate(self) -> float:
         """The pooled rate, kept off its bounds by half an event."""
         events = self.frame.sums((), 1, self.frame.column(self.observed.response))[0]
-        amounts = self.amounts if self.is_binomial else self.amounts * np.exp(self.frame.data(self.offset))
+        amounts = (
+            self.amounts
+            if self.is_binomial
+            else self.amounts * np.exp(self.frame.data(self.offset))
+        )
         half = 0.5 * self.observed.likelihood.family.discrete
         return float((events + half) / (self.frame.sums((), 1, amounts)[0] + self.is_binomial))
 
@@ -125,16 +129,22 @@ def settle_priors(spec: Spec, scales: Scales) -> Spec:
             # The intercept is the line's height at 0, which may be far from the data.
             partners = [p for p in spec.params if p.correlation == owner.correlation and p != owner]
             slopes = [part for p in partners for part in scalars(p).flat]
-            reach = math.hypot(1, *(scales.moments(scales.columns[s])[0] / scales.size(s) for s in slopes))
+            reach = math.hypot(
+                1, *(scales.moments(scales.columns[s])[0] / scales.size(s) for s in slopes)
+            )
         rate = (2.0 / size if scales.is_plain else 0.75) / reach
-        return distribution("Gamma", alpha=2, beta=each(owner, lambda part: rate * scales.size(part)))
+        return distribution(
+            "Gamma", alpha=2, beta=each(owner, lambda part: rate * scales.size(part))
+        )
 
     def prior(variable: Variable) -> Distribution:
         match variable.prior.name.removeprefix("default "):
             case "location":
                 return distribution("Normal", mu=centre, sigma=wide)
             case "coefficient":
-                return distribution("Normal", mu=0, sigma=each(variable, lambda part: wide / scales.size(part)))
+                return distribution(
+                    "Normal", mu=0, sigma=each(variable, lambda part: wide / scales.size(part))
+                )
             case "spread":
                 return spread(variable)
             case "noise":
@@ -154,12 +164,16 @@ def settle_priors(spec: Spec, scales: Scales) -> Spec:
 
     intercept = spec.variables.get("Intercept")
     result = spec.revised(settled)
-    return _centred_intercept(result, scales) if intercept and intercept.prior.is_default else result
+    return (
+        _centred_intercept(result, scales) if intercept and intercept.prior.is_default else result
+    )
 
 
 def coefficients(spec: Spec, scales: Scales) -> list[Variable]:
     """The ungrouped variables that multiply a covariate."""
-    names = {p.name for p, column in scales.columns.items() if p and not p.by and number(column) is None}
+    names = {
+        p.name for p, column in scales.columns.items() if p and not p.by and number(column) is None
+    }
     return [variable for name, variable in spec.variables.items() if name in names]
 
 
@@ -174,7 +188,9 @@ def _centred_intercept(spec: Spec, scales: Scales) -> Spec:
         if variable.name != "Intercept" or not shifts:
             return variable
         centre, wide = variable.prior.args
-        return replace(variable, prior=distribution("Normal", mu=centre - total(shifts), sigma=wide))
+        return replace(
+            variable, prior=distribution("Normal", mu=centre - total(shifts), sigma=wide)
+        )
 
     return spec.revised(change)
 
@@ -217,5 +233,7 @@ def element_name(variable: Variable, index: int) -> str:
     if not variable.shape:
         return variable.name
     places = np.unravel_index(index, variable.lengths)
-    labels = [str(i) if isinstance(axis, int) else axis[i] for axis, i in zip(variable.shape, places)]
+    labels = [
+        str(i) if isinstance(axis, int) else axis[i] for axis, i in zip(variable.shape, places)
+    ]
     return f"{variable.name}[{', '.join(labels)}]"

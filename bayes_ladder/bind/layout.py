@@ -71,7 +71,9 @@ class Layout:
         self.widths |= {name: len(block.partials) for name, block in self.matrices.items()}
         for variable in spec.variables.values():
             if variable.prior.name == "LKJCorr" and variable.name not in self.matrices:
-                raise SpecError(f"{variable.name!r} must be the `correlation` of two or more Params.")
+                raise SpecError(
+                    f"{variable.name!r} must be the `correlation` of two or more Params."
+                )
         self.spans: dict[str, slice] = {}
         self.size = self.n_eta = 0
         for variable in spec.hypers + spec.params:
@@ -119,7 +121,9 @@ class Layout:
         if name in self.matrices:
             return correlation_matrix(flat, len(self.matrices[name].members))
         by = getattr(variable, "by", ())
-        return flat.reshape((*values.shape[:-1], *((self.levels(by),) if by else ()), *variable.lengths))
+        return flat.reshape(
+            (*values.shape[:-1], *((self.levels(by),) if by else ()), *variable.lengths)
+        )
 
     @cached_property
     def names(self) -> dict[Any, str]:

@@ -56,6 +56,8 @@ _QUICK: dict[tuple[str, str], Any] = {
     ("norm", "ppf"): lambda q, mean, sd: mean + sd * special.ndtri(q),
     ("norm", "cdf"): lambda x, mean, sd: special.ndtr((x - mean) / sd),
     ("norm", "sf"): lambda x, mean, sd: special.ndtr((mean - x) / sd),
+    ("bernoulli", "cdf"): lambda x, p: np.where(x < 0, 0.0, np.where(x < 1, 1 - p, 1.0)),
+    ("poisson", "cdf"): lambda x, mean: special.gammaincc(np.floor(x) + 1, mean),
     ("gamma", "ppf"): lambda q, shape, _, scale: scale * special.gammaincinv(shape, q),
 }
 

@@ -43,7 +43,9 @@ class Tensors:
     @staticmethod
     def _aligned(value: Any, by_row: bool, axes: int) -> Any:
         missing = axes + 1 - value.ndim
-        return pt.expand_dims(value, tuple(range(1, 1 + missing))) if by_row and missing > 0 else value
+        return (
+            pt.expand_dims(value, tuple(range(1, 1 + missing))) if by_row and missing > 0 else value
+        )
 
     def build(self, expr: Expr) -> tuple[Any, bool]:
         """The value, and whether its first axis runs over rows."""
@@ -51,7 +53,9 @@ class Tensors:
             return self.constant(np.array(expr.value, float)), False
         if isinstance(expr, Variable | Element):
             return self._variable(expr)
-        if not content(expr) & (HYPER | PARAM) and not any(isinstance(p, Apply) for p in walk(expr)):
+        if not content(expr) & (HYPER | PARAM) and not any(
+            isinstance(p, Apply) for p in walk(expr)
+        ):
             parts = scalars(expr)
             by_row = bool(content(expr))
             columns = [self.frame.column(p) if by_row else self.frame.data(p) for p in parts.flat]
@@ -73,7 +77,11 @@ class Tensors:
         by = getattr(expr, "by", ())
         value = self.variables[expr] if expr in self.variables else self.variables[expr.name]
         if isinstance(expr, Element) and expr not in self.variables and value.ndim > bool(by):
-            value = value.reshape((value.shape[0], -1))[:, expr.index] if by else value.ravel()[expr.index]
+            value = (
+                value.reshape((value.shape[0], -1))[:, expr.index]
+                if by
+                else value.ravel()[expr.index]
+            )
         if by and by != self.own:
             value = value[self.constant(self.frame.codes[by])]
         return value, bool(by)
@@ -126,12 +134,16 @@ def log_density(used: Distribution, value: Any, build: Callable[[Expr], Any]) ->
     if not used.name.startswith(_INFLATED):
         return pm.logp(family.dist(**args), value)
     psi = args.pop("psi")
-    counted = pt.log(psi) + pm.logp(getattr(pm, used.name.removeprefix(_INFLATED)).dist(**args), value)
+    counted = pt.log(psi) + pm.logp(
+        getattr(pm, used.name.removeprefix(_INFLATED)).dist(**args), value
+    )
     return pt.where(pt.eq(value, 0), _log_add(pt.log1p(-psi), counted), counted)
 
 
 def _log_add(a: Any, b: Any) -> Any:
-    return pt.where(a > b, a + pt.softplus(-pt.maximum(a - b, 0)), b + pt.softplus(pt.minimum(a - b, 0)))
+    return pt.where(
+        a > b, a + pt.softplus(-pt.maximum(a - b, 0)), b + pt.softplus(pt.minimum(a - b, 0))
+    )
 
 
 def unpack(layout: Layout, vector: Any) -> dict[str, Any]:
@@ -139,7 +151,11 @@ def unpack(layout: Layout, vector: Any) -> dict[str, Any]:
     variables = {}
     for name, span in layout.spans.items():
         flat = vector[span]
-        variables[name] = flat if name in layout.matrices else flat.reshape(layout.array(name, np.empty(layout.size)).shape)
+        variables[name] = (
+            flat
+            if name in layout.matrices
+            else flat.reshape(layout.array(name, np.empty(layout.size)).shape)
+        )
     return variables
 
 

@@ -11,7 +11,17 @@ from typing import Any, Protocol
 
 from bayes_ladder.errors import DataError, listed
 from bayes_ladder.spec.expressions import (
-    Col, Const, Expr, Is, Matrix, Term, is_op, number, product, total, walk,
+    Col,
+    Const,
+    Expr,
+    Is,
+    Matrix,
+    Term,
+    is_op,
+    number,
+    product,
+    total,
+    walk,
 )  # fmt: skip
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
 
@@ -42,10 +52,16 @@ def settle_terms(spec: Spec, source: Source) -> Spec:
     for left, right in products:
         matrix = terms.get(left, left)  # type: ignore[call-overload]
         if isinstance(matrix, Matrix) and isinstance(right, Variable):
-            if right.lengths in ((), (len(matrix.labels),)) and len(set(matrix.labels)) == len(matrix.labels):
+            if right.lengths in ((), (len(matrix.labels),)) and len(set(matrix.labels)) == len(
+                matrix.labels
+            ):
                 shapes[right.name] = (matrix.labels,)
             if isinstance(left, Term):  # each column of a group term has its own spread
-                shapes |= {v.name: (matrix.labels,) for v in variables_in(*right.prior.args) if v.name == f"{right.name}_sigma"}
+                shapes |= {
+                    v.name: (matrix.labels,)
+                    for v in variables_in(*right.prior.args)
+                    if v.name == f"{right.name}_sigma"
+                }
     widths: Counter[Expr | None] = Counter()
     for param in spec.params:
         widths[param.correlation] += len(shapes.get(param.name, [[0]])[0])
@@ -96,7 +112,9 @@ def _standardise(expr: Expr, source: Source) -> Expr | None:
     rows = source.count()
     variance = source.mean(centred**2) * rows / max(rows - 1, 1)
     if not variance:
-        raise DataError(f"{expr} is undefined, because {expr.children[0]} is the same in every row.")
+        raise DataError(
+            f"{expr} is undefined, because {expr.children[0]} is the same in every row."
+        )
     return centred / math.sqrt(variance)
 
 
@@ -119,7 +137,9 @@ def _polynomials(x: Expr, degree: int, source: Source) -> Columns:
         before, current = current, (x - centre) * current - norms[-1] / norms[-2] * before
         norms.append(source.mean(current**2))
         if not norms[-1] > 1e-16 * spread * norms[-2]:
-            raise DataError(f"poly() of degree {degree} needs over {degree} distinct values. Lower it.")
+            raise DataError(
+                f"poly() of degree {degree} needs over {degree} distinct values. Lower it."
+            )
         columns.append((str(power), current / math.sqrt(norms[-1] * rows)))
     return columns  # type: ignore[return-value]
 

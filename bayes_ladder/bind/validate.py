@@ -33,7 +33,11 @@ class Rule:
     def error(self, place: str, values: list[float]) -> DataError:
         shown = self.args[0]
         name = f"Column {shown.name!r}" if isinstance(shown, Col) else f"The value of {shown}"
-        others = [f"{arg} is {value:.15g}" for arg, value in zip(self.args[1:], values[1:]) if content(arg)]
+        others = [
+            f"{arg} is {value:.15g}"
+            for arg, value in zip(self.args[1:], values[1:])
+            if content(arg)
+        ]
         where = f" (where {', '.join(others)})" if others else ""
         return DataError(f"{name} is {values[0]:.15g} in {place}{where}. {self.need}")
 
@@ -69,7 +73,9 @@ def finite_rules(*exprs: Expr) -> Iterator[Rule]:
     for part in dict.fromkeys(part for expr in exprs for part in _data_parts(expr)):
         columns = dict.fromkeys(c for c in walk(part) if isinstance(c, Col) and c != part)
         if columns or isinstance(part, Col):
-            yield Rule((part, *columns), _not_finite, "It must be finite: correct the row or remove it.")
+            yield Rule(
+                (part, *columns), _not_finite, "It must be finite: correct the row or remove it."
+            )
 
 
 def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
@@ -80,7 +86,9 @@ def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
         if content(arg) != DATA or isinstance(arg, Matrix):
             continue
         if word.endswith("#"):
-            yield Rule((arg,), _not_count, "Trials must be whole numbers, 0 or more: correct the row.")
+            yield Rule(
+                (arg,), _not_count, "Trials must be whole numbers, 0 or more: correct the row."
+            )
         elif allowed == POSITIVE:
             need = f"It must be positive, as the {key} of a {likelihood.name}: correct the row."
             if arg == error:
@@ -89,11 +97,20 @@ def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
         elif allowed == UNIT:
             yield Rule((arg,), lambda x: (x < 0) | (x > 1), "A probability must lie in [0, 1].")
     parts = link_of(likelihood)
-    if parts and parts.exposure is not None and content(parts.exposure) and likelihood.support[0] == 0:
+    if (
+        parts
+        and parts.exposure is not None
+        and content(parts.exposure)
+        and likelihood.support[0] == 0
+    ):
         if likelihood.family.discrete:
-            yield Rule((parts.exposure,), lambda x: x < 0, "Exposure cannot be negative: correct the row.")
+            yield Rule(
+                (parts.exposure,), lambda x: x < 0, "Exposure cannot be negative: correct the row."
+            )
         else:
-            yield Rule((parts.exposure,), lambda x: x <= 0, "Exposure must be positive: correct the row.")
+            yield Rule(
+                (parts.exposure,), lambda x: x <= 0, "Exposure must be positive: correct the row."
+            )
 
 
 def rules(observed: Observed) -> Iterator[Rule]:
@@ -102,11 +119,19 @@ def rules(observed: Observed) -> Iterator[Rule]:
     yield from parameter_rules(likelihood)
     discrete = likelihood.family.discrete
     if discrete:
-        need = "Counts must be whole numbers, 0 or more: give counts, not rates, or correct the row."
+        need = (
+            "Counts must be whole numbers, 0 or more: give counts, not rates, or correct the row."
+        )
         yield Rule((y,), _not_count, need)
-    closed = discrete or likelihood.name in _REACH_THEIR_BOUNDS or likelihood.name.startswith("Half")
+    closed = (
+        discrete or likelihood.name in _REACH_THEIR_BOUNDS or likelihood.name.startswith("Half")
+    )
     lower, upper = likelihood.bounds
-    if content(lower) in (0, DATA) and lower != Const(-math.inf) and not (discrete and lower == Const(0.0)):
+    if (
+        content(lower) in (0, DATA)
+        and lower != Const(-math.inf)
+        and not (discrete and lower == Const(0.0))
+    ):
         need = f"A {likelihood.name} must be {'at least' if closed else 'above'} {lower}"
         below = (lambda x, bound: x < bound) if closed else (lambda x, bound: x <= bound)
         yield Rule((y, lower), below, f"{need}: correct the row or choose another family.")

@@ -35,7 +35,11 @@ class Values:
     """
 
     def __init__(
-        self, bound: Bound, vectors: np.ndarray, frame: Frame = ONE_ROW, chance: Chance | None = None
+        self,
+        bound: Bound,
+        vectors: np.ndarray,
+        frame: Frame = ONE_ROW,
+        chance: Chance | None = None,
     ) -> None:
         self.bound, self.vectors, self.frame, self.chance = bound, vectors, frame, chance
         self._elements: dict[Element, np.ndarray] = {}
@@ -56,7 +60,10 @@ class Values:
         """The usual parameters of a scalar distribution, as `standard.function` takes them."""
         if used.name == "NormalMixture":
             return [list(map(self, parts)) for parts in zip(*components(used))]
-        return [list(map(self, arg.args)) if isinstance(arg, Matrix) else self(arg) for arg in used.usual.values()]
+        return [
+            list(map(self, arg.args)) if isinstance(arg, Matrix) else self(arg)
+            for arg in used.usual.values()
+        ]
 
     def _leaf(self, expr: Expr) -> Any:
         if not content(expr) & (HYPER | PARAM):
@@ -82,8 +89,12 @@ class Values:
                 "prior, or keep to the groups that were fitted."
             )
         codes = self.frame.codes[part.by]
-        chances = 0.5 if self.chance is None else self.chance(part, np.where(unseen, codes, codes.max()))
-        return np.where(unseen, standard.function(prior, "ppf", chances, self.parameters(prior)), values)
+        chances = (
+            0.5 if self.chance is None else self.chance(part, np.where(unseen, codes, codes.max()))
+        )
+        return np.where(
+            unseen, standard.function(prior, "ppf", chances, self.parameters(prior)), values
+        )
 
 
 def is_scalar(expr: Expr) -> bool:

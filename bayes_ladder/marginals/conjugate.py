@@ -11,6 +11,7 @@ import numpy as np
 
 from bayes_ladder.bind.algebra import HYPER, Element, Monomial, content, expand, term
 from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.values import Quantity, of_hypers
 from bayes_ladder.marginals.guess import neutral, rough_guess
 from bayes_ladder.marginals.pairs import BetaPair, GammaPair, NormalPair, Pair
@@ -18,6 +19,7 @@ from bayes_ladder.marginals.route import DoesNotApply, HyperMap, Route, direct
 from bayes_ladder.numerics import laws
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Const, Expr
+from bayes_ladder.tables.table import Table
 
 _PARTNERS = {"Normal": "Normal", "Binomial": "Beta", "Bernoulli": "Beta", "Poisson": "Gamma"}
 _CHUNK = 500_000
@@ -70,7 +72,11 @@ class Conjugate(Route):
         if len(terms) != 1 or key.variables != (self.theta,) or not plain or content(trials) > 1:
             raise DoesNotApply(f"the likelihood's mean is not {self.theta.name!r} itself")
         self.groups = self.layout.levels(self.theta.by)
-        shared = frame.codes.get(self.theta.by, 0), partial(frame.sums, self.theta.by, self.groups), frame.table.constant
+        shared = (
+            frame.codes.get(self.theta.by, 0),
+            partial(frame.sums, self.theta.by, self.groups),
+            frame.table.constant,
+        )
         y, sigma = frame.column(bound.spec.observed[0].response), Const(1.0)
         self.pair: Pair
         if like.name == "Normal":
@@ -83,6 +89,21 @@ class Conjugate(Route):
         self.prior, self.exprs = prior, (*_population(prior), sigma)
         self.inputs = HyperMap(self.exprs, self.layout)
         self.work = 3e4 + self.pair.distinct * (10 if like.name == "Normal" else 80)
+
+    @property
+    def everyone(self) -> Quantity:
+        """θ in every group."""
+        return Quantity(
+            self.theta, Frame(Table(self.groups), {self.theta.by: np.arange(self.groups)})
+        )
+
+    @property
+    def batch_work(self) -> float:
+        return self.work - 2.7e4
+
+    @property
+    def law_work(self) -> float:
+        return super().law_work if isinstance(self.pair, NormalPair) else 6e3 * self.pair.distinct
 
     def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
         inputs, jacobian = self.inputs(eta)
@@ -99,7 +120,9 @@ class Conjugate(Route):
 
     def _posterior(self, etas: np.ndarray, groups: np.ndarray | None = None) -> laws.Law:
         mean, spread, sigma = self._columns(etas)
-        return self.pair.posterior(mean, spread, sigma, np.arange(self.groups) if groups is None else groups)
+        return self.pair.posterior(
+            mean, spread, sigma, np.arange(self.groups) if groups is None else groups
+        )
 
     def centre(self, eta: np.ndarray) -> np.ndarray:
         law = self._posterior(eta[None])
@@ -115,7 +138,9 @@ class Conjugate(Route):
         if quantity.expr == self.theta:
             return self._posterior(etas, np.minimum(codes, self.groups))
         terms = expand(quantity.expr)
-        linear = all(key.rest in ((), (self.theta,)) for key in terms) and any(key.rest for key in terms)
+        linear = all(key.rest in ((), (self.theta,)) for key in terms) and any(
+            key.rest for key in terms
+        )
         if not linear or not isinstance(self.pair, NormalPair):
             return None
         law = self._posterior(etas, np.minimum(codes, self.groups))
@@ -147,12 +172,18 @@ class Conjugate(Route):
         settings = [(mean, means), (spread, spreads)]
         if self.prior.signature == "alpha+ beta+":
             is_beta = self.prior.name == "Beta"
-            shapes = (means * spreads, (1 - means) * spreads) if is_beta else (spreads, spreads / means)
+            shapes = (
+                (means * spreads, (1 - means) * spreads) if is_beta else (spreads, spreads / means)
+            )
             settings += zip(map(direct, self.prior.args), shapes)
         etas = np.tile(eta, (len(spreads), 1))
         for part, values in settings:
             if part is not None:
-                etas[:, self.layout.start(part)] = np.clip(values, *self.bound.spec.supports[part.name])
-        heights = np.concatenate([[-np.inf], np.nan_to_num(self.log_marginals(etas), nan=-np.inf), [-np.inf]])
+                etas[:, self.layout.start(part)] = np.clip(
+                    values, *self.bound.spec.supports[part.name]
+                )
+        heights = np.concatenate(
+            [[-np.inf], np.nan_to_num(self.log_marginals(etas), nan=-np.inf), [-np.inf]]
+        )
         peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
         return list(etas[peaks[np.argsort(-heights[peaks + 1])][:3]]) or [eta]

@@ -52,8 +52,14 @@ class Reduction:
             return levels, levels * (second is first), self.with_basis(first)[:, second.columns]
         return self._sums(first, second, second.columns)
 
-    def _sums(self, first: Block, second: Block, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        key = (id(first.codes), id(second.codes), first.columns.tobytes() + b"|" + columns.tobytes())
+    def _sums(
+        self, first: Block, second: Block, columns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        key = (
+            id(first.codes),
+            id(second.codes),
+            first.columns.tobytes() + b"|" + columns.tobytes(),
+        )
         if key not in self._known:
             assert first.codes is not None and second.codes is not None
             cell, mine = first.codes, np.arange(first.levels)
@@ -92,8 +98,12 @@ class System:
         self.table, self.products = np.array(table, np.int64), np.concatenate(products)
         i, j = np.concatenate(rows), np.concatenate(columns)
         inner = j < size
-        owner = np.concatenate([first + np.arange(b.levels).repeat(b.width) for first, b in zip(self.firsts, blocks)])
-        stages = [int(end) for end, block in zip(self.firsts[1:], blocks) if block.codes is not None]
+        owner = np.concatenate(
+            [first + np.arange(b.levels).repeat(b.width) for first, b in zip(self.firsts, blocks)]
+        )
+        stages = [
+            int(end) for end, block in zip(self.firsts[1:], blocks) if block.codes is not None
+        ]
         self.pattern = Pattern(i[inner], j[inner], owner[:size], stages)
         # Products with the known part go after the matrix.
         self.places = (self.pattern.length + i).astype(np.uint32)
@@ -138,7 +148,12 @@ def _parents(inner: np.ndarray, outer: np.ndarray, levels: int) -> np.ndarray | 
 
 @kernel
 def _accumulate(
-    cell: np.ndarray, cells: int, basis: np.ndarray, weights: np.ndarray, left: np.ndarray, right: np.ndarray
+    cell: np.ndarray,
+    cells: int,
+    basis: np.ndarray,
+    weights: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
 ) -> np.ndarray:
     sums = np.zeros((cells, len(left), len(right)))
     for row in range(len(cell)):
@@ -187,7 +202,9 @@ def _differentiate(
 
 
 @kernel
-def _second_moments(starts: np.ndarray, rows: np.ndarray, dense: int, inverse: np.ndarray, u: np.ndarray) -> np.ndarray:
+def _second_moments(
+    starts: np.ndarray, rows: np.ndarray, dense: int, inverse: np.ndarray, u: np.ndarray
+) -> np.ndarray:
     moments = np.empty(len(inverse) + len(u) + 1)
     sparse = len(starts) - 1
     for j in range(sparse):

@@ -59,7 +59,9 @@ class DenseTerm:
             if frame.frequency is not None and not is_prior:
                 rows = rows * frame.frequency
             self._density = rewrite_graph(
-                rows.sum(), ("canonicalize", "stabilize"), in2out(local_check_parameter_to_ninf_switch)
+                rows.sum(),
+                ("canonicalize", "stabilize"),
+                in2out(local_check_parameter_to_ninf_switch),
             )
 
     @functools.cached_property
@@ -68,7 +70,9 @@ class DenseTerm:
             x = self._vector
             (slope,) = gradients(self._density, [x])
             seed = pt.tensor(shape=x.type.shape, dtype="float64")
-            seeds, weights = (pt.tensor(shape=(None, *x.type.shape), dtype="float64") for _ in range(2))
+            seeds, weights = (
+                pt.tensor(shape=(None, *x.type.shape), dtype="float64") for _ in range(2)
+            )
             bends = vectorize_graph(gradients((slope * seed).sum(), [x])[0], {seed: seeds})
             graphs = [([x], [self._density]), ([x], [self._density, slope]), ([x, seeds], bends)]
             graphs.append(([x, seeds, weights], gradients((bends * weights).sum(), [x])[0]))
@@ -95,7 +99,11 @@ class DenseTerm:
 
     def add_hessian(self, state: Any, out: np.ndarray) -> None:
         for rows, seeds in self._batches(len(state[0])):
-            np.add.at(out, self._places[rows], self._functions[2]()(state[0], seeds)[:, self.positions] / 2)
+            np.add.at(
+                out,
+                self._places[rows],
+                self._functions[2]()(state[0], seeds)[:, self.positions] / 2,
+            )
 
     def add_hessian_times(self, state: Any, direction: np.ndarray, out: np.ndarray) -> None:
         out += self._functions[2]()(state[0], direction[None])[0]

@@ -58,9 +58,13 @@ class Density:
         inputs = [pt.dscalar() for _ in range(self.form.slots)]
 
         def build(expr: Expr) -> Any:
-            return fold(expr, lambda part: inputs[part.place] if isinstance(part, Slot) else None, pt)
+            return fold(
+                expr, lambda part: inputs[part.place] if isinstance(part, Slot) else None, pt
+            )
 
-        density = pt.constant(0.0, dtype="float64") if self.form.extra is None else build(self.form.extra)
+        density = (
+            pt.constant(0.0, dtype="float64") if self.form.extra is None else build(self.form.extra)
+        )
         if self.form.used is not None:
             density = density + log_density(self.form.used, build(self.form.value), build)
         return inputs, rewrite_pregrad(density)
@@ -77,9 +81,15 @@ class Density:
                 outputs += gradients(outputs[1 + j], varying[j:])
             if order < 3:
                 return Program(inputs, outputs)
-            seconds = [h for (_, k), h in zip(self.pairs, outputs[1 + len(varying) :]) if k < self.form.latent]
+            seconds = [
+                h
+                for (_, k), h in zip(self.pairs, outputs[1 + len(varying) :])
+                if k < self.form.latent
+            ]
             weights = [pt.dscalar() for _ in seconds]
-            return Program(inputs + weights, gradients(sum(w * h for w, h in zip(weights, seconds)), varying))
+            return Program(
+                inputs + weights, gradients(sum(w * h for w, h in zip(weights, seconds)), varying)
+            )
 
     def evaluate(self, order: int, args: list[Any]) -> list[Any]:
         """The value, then the first derivatives from order 1, then the second from order 2."""
@@ -124,7 +134,9 @@ class LogLinear(Density):
         a, y = args
         mean = np.exp(a)
         value = y * a - mean
-        return [value] if not order else [value, y - mean] if order < 2 else [value, y - mean, -mean]
+        return (
+            [value] if not order else [value, y - mean] if order < 2 else [value, y - mean, -mean]
+        )
 
     def third(self, args: list[Any], weights: list[Any], known: list[Any]) -> list[Any]:
         return [weights[0] * known[2]]

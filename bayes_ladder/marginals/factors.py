@@ -16,7 +16,15 @@ from bayes_ladder.marginals.densities import Density, Form, Logistic, LogLinear,
 from bayes_ladder.numerics.sparse import Pattern
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import (
-    Const, Expr, Matrix, call, is_op, log, number, rewrite, total,
+    Const,
+    Expr,
+    Matrix,
+    call,
+    is_op,
+    log,
+    number,
+    rewrite,
+    total,
 )  # fmt: skip
 
 
@@ -60,10 +68,18 @@ class Predictor:
             for part, w in parts.items()
             if part.by
         )
-        shared = sorted((part for part in parts if not part.by), key=lambda part: part not in latent)
+        shared = sorted(
+            (part for part in parts if not part.by), key=lambda part: part not in latent
+        )
         rows = np.broadcast_arrays(*(np.atleast_1d(frame.data(parts[part])) for part in shared))
         design = np.array(rows) if rows else np.empty((0, 1))
-        return cls(offset, columns, np.array([layout.start(p) for p in shared], int), design, sum(p in latent for p in shared))
+        return cls(
+            offset,
+            columns,
+            np.array([layout.start(p) for p in shared], int),
+            design,
+            sum(p in latent for p in shared),
+        )
 
     def linear(self, vector: np.ndarray) -> Any:
         result = vector[..., self.shared] @ self.design if len(self.shared) else None
@@ -78,15 +94,25 @@ class Predictor:
         result = self.linear(vector)
         return result if np.ndim(self.offset) == 0 and not self.offset else result + self.offset
 
-    def pull(self, slopes: np.ndarray, out: np.ndarray, latent_only: bool = False, known_only: bool = False) -> None:
+    def pull(
+        self,
+        slopes: np.ndarray,
+        out: np.ndarray,
+        latent_only: bool = False,
+        known_only: bool = False,
+    ) -> None:
         """Add the chain rule's result, for derivatives by this predictor in each row."""
         count = self.latent if latent_only else len(self.shared)
         if count:
             design = self.design[:count]
-            out[self.shared[:count]] += design @ slopes if design.shape[1] > 1 else design[:, 0] * slopes.sum()
+            out[self.shared[:count]] += (
+                design @ slopes if design.shape[1] > 1 else design[:, 0] * slopes.sum()
+            )
         for positions, weight, is_latent in self.columns:
             if not (known_only if is_latent else latent_only):
-                out += np.bincount(positions, slopes if weight is None else slopes * weight, len(out))
+                out += np.bincount(
+                    positions, slopes if weight is None else slopes * weight, len(out)
+                )
 
     def take(self, rows: np.ndarray) -> Predictor:
         columns = tuple((p[rows], _take(w, rows), is_latent) for p, w, is_latent in self.columns)
@@ -95,9 +121,18 @@ class Predictor:
 
     def latent_parts(self, size: int) -> list[tuple[np.ndarray, Any]]:
         """Positions and weights by (variable, row); ungrouped positions have one column."""
-        parts = [(p[None], w if np.ndim(w) == 0 else w[None]) for p, w, is_latent in self.columns if is_latent]
+        parts = [
+            (p[None], w if np.ndim(w) == 0 else w[None])
+            for p, w, is_latent in self.columns
+            if is_latent
+        ]
         if self.latent:
-            parts.append((self.shared[: self.latent, None], np.broadcast_to(self.design[: self.latent], (self.latent, size))))
+            parts.append(
+                (
+                    self.shared[: self.latent, None],
+                    np.broadcast_to(self.design[: self.latent], (self.latent, size)),
+                )
+            )
         return parts
 
 
@@ -120,7 +155,9 @@ class RowTerm:
     ) -> None:  # fmt: skip
         self.density, self.predictors, self.data = density, predictors, data
         self.size, self.frequency, self.constant = size, frequency, constant
-        self.work = 2e4 + size * (density.cost + sum(3 * len(p.columns) + len(p.shared) for p in predictors))
+        self.work = 2e4 + size * (
+            density.cost + sum(3 * len(p.columns) + len(p.shared) for p in predictors)
+        )
         self._scatter: list[tuple[int, list[tuple[np.ndarray, Any, Any]]]] = []
 
     def take(self, rows: np.ndarray) -> RowTerm:
@@ -157,7 +194,9 @@ class RowTerm:
     def couplings(self, index: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         places = [index[positions] for parts in self.latent_parts for positions, _ in parts]
         pairs = [(a, b) for at, a in enumerate(places) for b in places[at + (len(a) == 1) :]]
-        return [tuple(x.ravel() for x in np.broadcast_arrays(a[:, None], b[None])) for a, b in pairs]  # type: ignore[misc]
+        return [
+            tuple(x.ravel() for x in np.broadcast_arrays(a[:, None], b[None])) for a, b in pairs
+        ]  # type: ignore[misc]
 
     def attach(self, pattern: Pattern, index: np.ndarray) -> None:
         for at, (j, k) in enumerate(self.density.pairs, 1 + len(self.predictors)):
@@ -172,7 +211,9 @@ class RowTerm:
                                 if same and len(left) == 1
                                 else pattern.places(index[left][:, None], index[right][None])
                             )
-                            blocks.append((places, left_weights, right_weights, 0.5 if same else 1.0))
+                            blocks.append(
+                                (places, left_weights, right_weights, 0.5 if same else 1.0)
+                            )
                 self._scatter.append((at, blocks))  # type: ignore[arg-type]
 
     def add_hessian(self, state: Any, out: np.ndarray) -> None:
@@ -206,7 +247,9 @@ class RowTerm:
                 if places.shape[2] == 1 and np.ndim(left) == np.ndim(right) == 2:
                     part = (left * (covariance[places[..., 0]] @ right)).sum(axis=0)
                 else:
-                    part = _times(covariance.take(places), left[:, None] if np.ndim(left) else left, right)
+                    part = _times(
+                        covariance.take(places), left[:, None] if np.ndim(left) else left, right
+                    )
                     part = part[0, 0] if places.shape[:2] == (1, 1) else part.sum(axis=(0, 1))
                 running = running + (part if share == 0.5 else 2 * part)
             found.append(running)
@@ -227,7 +270,9 @@ def _is_data(expr: Expr) -> bool:
     return not content(expr) & (HYPER | PARAM)
 
 
-def _slotted(used: Distribution | None, exprs: list[Any], is_latent: Callable[[Expr], bool]) -> tuple[Form, list[Expr]]:
+def slotted(
+    used: Distribution | None, exprs: list[Any], is_latent: Callable[[Expr], bool]
+) -> tuple[Form, list[Expr]]:
     """Replace each largest linear part by a slot. `exprs` are the value and the extra term."""
 
     def convert(expr: Expr, slot: Callable[[Expr], Expr]) -> Expr:
@@ -249,12 +294,17 @@ def _slotted(used: Distribution | None, exprs: list[Any], is_latent: Callable[[E
     found: dict[Expr, Expr] = {}
     for expr in (*(used.args if used else ()), *filter(None, exprs)):
         convert(expr, lambda part: found.setdefault(part, part))
-    ranks = {part: 2 if _is_data(part) or not set(weights(part)) - {None} else 1 - is_latent(part) for part in found}
+    ranks = {
+        part: 2 if _is_data(part) or not set(weights(part)) - {None} else 1 - is_latent(part)
+        for part in found
+    }
     ordered = sorted(found, key=ranks.__getitem__)
     slots = {part: Slot(place) for place, part in enumerate(ordered)}
     value, extra = (expr and convert(expr, slots.__getitem__) for expr in exprs)
     counts = [sum(rank <= most for rank in ranks.values()) for most in (0, 1, 2)]
-    return Form(used and used.map(lambda arg: convert(arg, slots.__getitem__)), value, extra, *counts), ordered
+    return Form(
+        used and used.map(lambda arg: convert(arg, slots.__getitem__)), value, extra, *counts
+    ), ordered
 
 
 def _log_choose(n: Expr, k: Expr) -> Expr:
@@ -272,20 +322,32 @@ def row_term(
     parts = link(used.mean, True) if used and used.mean and _is_data(value) else None
     direct = parts is not None and is_linear(parts.predictor) and not _is_data(parts.predictor)
     if used and parts and direct and used.name == "Poisson" and parts.inverse == "exp":
-        kind, exprs = LogLinear, [parts.predictor + log(parts.exposure) if parts.exposure else parts.predictor, value]
+        kind, exprs = (
+            LogLinear,
+            [parts.predictor + log(parts.exposure) if parts.exposure else parts.predictor, value],
+        )
         constant -= frame.sums((), 1, frame.data(call("gammaln", value + 1)))[0]
-    elif used and parts and direct and used.name in ("Bernoulli", "Binomial") and parts[::2] == ("invlogit", None):
+    elif (
+        used
+        and parts
+        and direct
+        and used.name in ("Bernoulli", "Binomial")
+        and parts[::2] == ("invlogit", None)
+    ):
         kind, exprs = Logistic, [parts.predictor, value, used.usual.get("n", Const(1.0))]
         if used.name == "Binomial":
             constant += frame.sums((), 1, frame.data(_log_choose(exprs[2], value)))[0]
     if kind is Density:
-        form, exprs = _slotted(used, [value, extra], is_latent)
+        form, exprs = slotted(used, [value, extra], is_latent)
         if form.latent > 8:
             raise TooManySlots
     else:
         form = Form(None, Slot(1), None, int(is_latent(exprs[0])), 1, len(exprs))
     predictors = [Predictor.of(expr, frame, layout, latent) for expr in exprs[: form.varying]]
-    data = [frame.data(weights(e).get(None, Const(0.0)) if not _is_data(e) else e) for e in exprs[form.varying :]]
+    data = [
+        frame.data(weights(e).get(None, Const(0.0)) if not _is_data(e) else e)
+        for e in exprs[form.varying :]
+    ]
     return RowTerm(density_of(form, kind), predictors, data, frame.size, frame.frequency, constant)
 
 
@@ -293,8 +355,12 @@ def merged(terms: Sequence[RowTerm]) -> list[RowTerm]:
     """Stack the one-row terms that have the same form, such as the priors of many coefficients."""
     kinds: dict[Any, list[RowTerm]] = {}
     for term in terms:
-        simple = term.size == 1 and all(len(p.shared) == 1 and not p.columns for p in term.predictors)
-        kinds.setdefault(term.density if simple and term.frequency is None else term, []).append(term)
+        simple = term.size == 1 and all(
+            len(p.shared) == 1 and not p.columns for p in term.predictors
+        )
+        kinds.setdefault(term.density if simple and term.frequency is None else term, []).append(
+            term
+        )
     return [group[0] if len(group) == 1 else _stacked(group) for group in kinds.values()]
 
 
@@ -311,4 +377,6 @@ def _stacked(terms: list[RowTerm]) -> RowTerm:
         for same in zip(*(term.predictors for term in terms))
     ]  # fmt: skip
     data = [joined(values) for values in zip(*(term.data for term in terms))]
-    return RowTerm(terms[0].density, predictors, data, len(terms), None, sum(t.constant for t in terms))
+    return RowTerm(
+        terms[0].density, predictors, data, len(terms), None, sum(t.constant for t in terms)
+    )

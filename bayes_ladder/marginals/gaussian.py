@@ -15,7 +15,14 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.bind.algebra import (
-    HYPER, PARAM, Element, Monomial, content, expand, is_linear_in_params, term,
+    HYPER,
+    PARAM,
+    Element,
+    Monomial,
+    content,
+    expand,
+    is_linear_in_params,
+    term,
 )  # fmt: skip
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import By
@@ -24,7 +31,7 @@ from bayes_ladder.marginals.conjugate import split_noise
 from bayes_ladder.marginals.crossproducts import Block, Reduction, System
 from bayes_ladder.marginals.gaussian_start import expected_information, moment_start
 from bayes_ladder.marginals.route import DoesNotApply, HyperMap, Route, direct, runs
-from bayes_ladder.numerics import laws
+from bayes_ladder.numerics.laws import Law, Normal
 from bayes_ladder.numerics.sparse import Factor, NotPositiveDefinite
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.spec.expressions import Const, Expr, product, total, walk
@@ -56,13 +63,19 @@ class Gaussian(Route):
         self.terms = expand(mean)
         columns = list(dict.fromkeys([_ONE, *(key.column for key in self.terms), self.response]))
         if parent is not None and set(columns) <= set(parent.columns):
-            self.columns, self.means, self.reduction = parent.columns, parent.means, parent.reduction  # type: ignore[has-type]
+            self.columns, self.means, self.reduction = (
+                parent.columns,
+                parent.means,
+                parent.reduction,
+            )  # type: ignore[has-type]
         else:
             self.columns, (self.means, self.reduction) = columns, self._reduce(columns)
         self._arrange([*(replace(part, is_param=True) for part in absorbed), *self.layout.theta])
         self.rows = float(self.frame.sums((), 1)[0])
         log_errors = float(self.frame.sums((), 1, np.log(self.frame.data(self.error)))[0])
-        self.constant = self.frame.table.constant - log_errors + (len(self.flats) - self.rows) * LOG_2PI / 2
+        self.constant = (
+            self.frame.table.constant - log_errors + (len(self.flats) - self.rows) * LOG_2PI / 2
+        )
         self.work = 6e4 + self.system.work
         self._last: tuple[bytes, Any] = (b"?", None)
 
@@ -80,8 +93,14 @@ class Gaussian(Route):
                 natural[part] = latent
                 self.flats.append(latent)
             elif prior and prior.name == "Normal" and not content(prior.usual["sigma"]) & PARAM:
-                noise = total(weight * member for weight, member in rows[part]) if part in rows else latent
-                natural[part] = substitute(prior.usual["mu"], natural) + prior.usual["sigma"] * noise
+                noise = (
+                    total(weight * member for weight, member in rows[part])
+                    if part in rows
+                    else latent
+                )
+                natural[part] = (
+                    substitute(prior.usual["mu"], natural) + prior.usual["sigma"] * noise
+                )
             else:
                 raise DoesNotApply(f"{part.name!r} does not have a Normal prior with a known form")
         if self.bound.centring and replace(self.bound.centring[0], is_param=True) in self.flats:
@@ -120,7 +139,9 @@ class Gaussian(Route):
         homes |= {part: (b, k) for b, by in enumerate(order) for k, part in enumerate(members[by])}
         places = {column: place for place, column in enumerate(self.columns)}
         atoms: dict[Expr, int] = {self.sigma: 0}
-        sums: dict[tuple[int, int, int], dict[int, float]] = {(*home, 0): {} for part, home in homes.items() if part is None or part.by}
+        sums: dict[tuple[int, int, int], dict[int, float]] = {
+            (*home, 0): {} for part, home in homes.items() if part is None or part.by
+        }
         for key, coefficient in [*self.terms.items(), (Monomial((self.response,)), -1.0)]:
             home, column = homes[key.rest[0] if key.rest else None], places[key.column]
             atom = atoms.setdefault(product(key.hypers), len(atoms))
@@ -139,18 +160,25 @@ class Gaussian(Route):
             columns, column = np.unique(column, return_inverse=True)
             width = len(members[by]) if b < len(order) else 1
             entries = np.column_stack([column, latent])
-            blocks.append(Block(self.frame.codes.get(by), self.layout.levels(by), columns, width, entries))
+            blocks.append(
+                Block(self.frame.codes.get(by), self.layout.levels(by), columns, width, entries)
+            )
         firsts = np.cumsum([0] + [block.levels * block.width for block in blocks])
         self.homes = {part: homes[part] for part in latents}
         #: Each latent's place in the solver, for each level.
-        self.indices = {part: np.arange(firsts[b] + k, firsts[b + 1], blocks[b].width) for part, (b, k) in self.homes.items()}
+        self.indices = {
+            part: np.arange(firsts[b] + k, firsts[b + 1], blocks[b].width)
+            for part, (b, k) in self.homes.items()
+        }
         flat = np.concatenate([np.empty(0, int), *(self.indices[part] for part in self.flats)])
         self.system = System(self.reduction, blocks, flat)
         self.positions = np.empty(self.system.size, np.intp)
         for part, indices in self.indices.items():
             self.positions[indices] = self.layout.positions(part)
 
-    def solve(self, eta: np.ndarray) -> tuple[Factor, np.ndarray, float, np.ndarray, float, np.ndarray]:
+    def solve(
+        self, eta: np.ndarray
+    ) -> tuple[Factor, np.ndarray, float, np.ndarray, float, np.ndarray]:
         key, state = self._last
         if key != eta.tobytes():
             atoms, jacobian = self.atoms(eta)
@@ -160,7 +188,9 @@ class Gaussian(Route):
         return state
 
     def _value(self, factor: Factor, squares: float, sigma: float) -> float:
-        return float(self.constant - self.rows * np.log(sigma) - (factor.log_determinant + squares) / 2)
+        return float(
+            self.constant - self.rows * np.log(sigma) - (factor.log_determinant + squares) / 2
+        )
 
     def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
         try:
@@ -203,17 +233,17 @@ class Gaussian(Route):
             latents[rows] = solution + factor.colour(latents[rows])
         return self._natural(etas, latents)
 
-    def law(self, etas: np.ndarray, quantity: Quantity) -> laws.Law | None:
+    def law(self, etas: np.ndarray, quantity: Quantity) -> Law | None:
         return self.laws(etas, [quantity])[0]
 
-    def laws(self, etas: np.ndarray, quantities: list[Quantity]) -> list[laws.Law | None]:
+    def laws(self, etas: np.ndarray, quantities: list[Quantity]) -> list[Law | None]:
         """Several at once, since the factor for each η is the cost."""
         forms = [_LinearForm.of(self, etas, quantity) for quantity in quantities]
         for node, eta in enumerate(etas if any(forms) else ()):
             factor, solution = self.solve(eta)[:2]
             for form in filter(None, forms):
                 form.fill(node, factor, solution)
-        return [form and laws.Normal(form.means, form.variances) for form in forms]
+        return [form and Normal(form.means, form.variances) for form in forms]
 
     def _innovation(self, part: Element) -> Expr:
         prior = self.bound.priors[part]
@@ -223,7 +253,9 @@ class Gaussian(Route):
         if part in self.flats:
             return np.zeros(self.layout.levels(part.by))
         quantity = Quantity(self._innovation(part), self.bound.level_frame(part.by))
-        spread = Values(self.bound, eta[None], quantity.frame)(self.bound.priors[part].usual["sigma"])
+        spread = Values(self.bound, eta[None], quantity.frame)(
+            self.bound.priors[part].usual["sigma"]
+        )
         return np.clip(self.law(eta[None], quantity).variance / spread**2, 0, 1)[0]  # type: ignore[union-attr]
 
     def unit_column(self, eta: np.ndarray, part: Element) -> tuple[Block, np.ndarray]:
@@ -235,7 +267,9 @@ class Gaussian(Route):
         home, latent = self.homes[part]
         block = self.system.blocks[home]
         column, own = np.zeros(len(block.columns)), block.entries[:, 1] == latent
-        column[block.entries[own, 0]] = self.mixing[self.keys[:, 0] == home][own] @ self.atoms(eta)[0]
+        column[block.entries[own, 0]] = (
+            self.mixing[self.keys[:, 0] == home][own] @ self.atoms(eta)[0]
+        )
         return block, column
 
     def sampling_variance(self, eta: np.ndarray, part: Element) -> float:
@@ -289,7 +323,9 @@ class Gaussian(Route):
             elif prior.name == "Normal":
                 keys = expand(prior.usual["mu"])
                 curved = [k for k in keys if len(k.hypers) > 1 or not all(map(direct, k.hypers))]
-                blocked |= set(walk(prior.usual["sigma"], *(h for key in curved for h in key.hypers)))
+                blocked |= set(
+                    walk(prior.usual["sigma"], *(h for key in curved for h in key.hypers))
+                )
         return blocked
 
     def starts(self) -> list[np.ndarray]:
@@ -305,7 +341,11 @@ class _LinearForm:
     @classmethod
     def of(cls, route: Gaussian, etas: np.ndarray, quantity: Quantity) -> _LinearForm | None:
         expr = substitute(quantity.expr, route.natural)
-        return cls(route, etas, expr, quantity) if content(expr) != HYPER and is_linear_in_params(expr) else None
+        return (
+            cls(route, etas, expr, quantity)
+            if content(expr) != HYPER and is_linear_in_params(expr)
+            else None
+        )
 
     def __init__(self, route: Gaussian, etas: np.ndarray, expr: Expr, quantity: Quantity) -> None:
         frame, terms = quantity.frame, expand(expr)
@@ -335,4 +375,6 @@ class _LinearForm:
         seen = np.where(self.unseen, 0.0, weights[:-1].T)
         fresh = np.where(self.unseen, weights[:-1].T ** 2 * self.prior_variance, 0.0).sum(axis=1)
         self.means[node] = weights[-1] + (seen * solution[self.indices]).sum(axis=1)
-        self.variances[node] = np.maximum(factor.variances(self.indices, np.ascontiguousarray(seen)), 0) + fresh
+        self.variances[node] = (
+            np.maximum(factor.variances(self.indices, np.ascontiguousarray(seen)), 0) + fresh
+        )

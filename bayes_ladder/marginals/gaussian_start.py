@@ -51,7 +51,11 @@ def _least_squares(route: Gaussian, eta: np.ndarray) -> tuple[np.ndarray, float]
 def moment_start(route: Gaussian) -> np.ndarray:
     layout, sigma = route.layout, direct(route.sigma)
     scales = [spread for spread in route.spreads if spread.power == 2]
-    plain = {layout.start(p) for p in layout.eta if p in (sigma, *route.coefficients) or p.name in layout.matrices}
+    plain = {
+        layout.start(p)
+        for p in layout.eta
+        if p in (sigma, *route.coefficients) or p.name in layout.matrices
+    }
     plain |= {spread.index for spread in scales} | set(route.absorbed)
     eta = neutral(route.bound) if len(plain) == layout.n_eta else rough_guess(route.bound)
     residual, total = _least_squares(route, eta)
@@ -83,8 +87,14 @@ def moment_start(route: Gaussian) -> np.ndarray:
         estimate = excess / spare if spare > 0.05 * weights.sum() else total / size / 2
         is_height = part.by and np.count_nonzero(column) == 1 and column[0]
         if is_height:
-            estimate -= sum(v for p, v in variances.items() if p.by and p.by != part.by and route.bound.is_within(part.by, p.by))
-        variances[part] = float(np.clip(estimate, 0.002 * total / size, total / size / (1 if part.by else len(members))))
+            estimate -= sum(
+                v
+                for p, v in variances.items()
+                if p.by and p.by != part.by and route.bound.is_within(part.by, p.by)
+            )
+        variances[part] = float(
+            np.clip(estimate, 0.002 * total / size, total / size / (1 if part.by else len(members)))
+        )
         explained += variances[part] * size
     for spread in scales:
         eta[spread.index] = np.sqrt(np.mean([variances[member] for member in spread.members]))
@@ -94,11 +104,15 @@ def moment_start(route: Gaussian) -> np.ndarray:
     for name, block in layout.matrices.items():
         if set(block.members) <= owners.keys() and block.members[-1] in tilts:
             root = np.diag([np.sqrt(variances[member]) for member in block.members])
-            root[0] -= [tilts.get(member, 0.0) * root[k, k] for k, member in enumerate(block.members)]
+            root[0] -= [
+                tilts.get(member, 0.0) * root[k, k] for k, member in enumerate(block.members)
+            ]
             factor = np.linalg.qr(root.T, mode="r").T
             eta[[owners[member] for member in block.members]] = np.linalg.norm(factor, axis=1)
             eta[layout.spans[name]] = partial_correlations(factor * np.sign(np.diag(factor)))
-    lower, upper = np.array([route.bound.spec.supports[p.name] for p in layout.eta]).reshape(-1, 2).T
+    lower, upper = (
+        np.array([route.bound.spec.supports[p.name] for p in layout.eta]).reshape(-1, 2).T
+    )
     return np.where((eta > lower) & (eta < upper), eta, neutral(route.bound))
 
 

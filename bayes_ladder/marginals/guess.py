@@ -63,7 +63,10 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
     for spread in spreads_of(bound):
         member = spread.members[0]
         if member in scales.columns and bound.priors[member].family.scale:
-            note(bound.layout.eta[spread.index], (0.7 * size / scales.size(member)) ** (2 / spread.power))
+            note(
+                bound.layout.eta[spread.index],
+                (0.7 * size / scales.size(member)) ** (2 / spread.power),
+            )
     if like.name in ("Gamma", "NegativeBinomial"):
         note(direct(like.usual["alpha"]), 2.0)
     return found
@@ -72,7 +75,9 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
 def rough_guess(bound: Bound) -> np.ndarray:
     """From the data where that is clear, else the nominal value or the prior's median."""
     eta, plain = typical(bound), neutral(bound)
-    lower, upper = np.array([bound.spec.supports[p.name] for p in bound.layout.eta]).reshape(-1, 2).T
+    lower, upper = (
+        np.array([bound.spec.supports[p.name] for p in bound.layout.eta]).reshape(-1, 2).T
+    )
     eta = np.where((eta > lower + 1e-50) & (eta < upper), eta, plain)
     for part, value in data_guesses(bound).items():
         if not part.is_param:

@@ -50,7 +50,9 @@ class Joint:
     is that of the variables as named, and Laplace priors are left to the caller as `kinks`.
     """
 
-    def __init__(self, bound: Bound, latent: Sequence[Element], with_priors: Iterable[Element], measure: bool) -> None:
+    def __init__(
+        self, bound: Bound, latent: Sequence[Element], with_priors: Iterable[Element], measure: bool
+    ) -> None:
         self.bound, self.layout, self.measure = bound, bound.layout, measure
         self.latent, self._is_latent = list(latent), set(latent)
         self.natural: dict[Any, Expr] = {}
@@ -71,7 +73,11 @@ class Joint:
         ])  # fmt: skip
         for name in dict.fromkeys(p.name for p in self._with_priors if p not in bound.priors):
             variable = bound.spec.variables[name]
-            self.terms.append(self._term(None, variable.prior, variable, bound.level_frame(getattr(variable, "by", ()))))
+            self.terms.append(
+                self._term(
+                    None, variable.prior, variable, bound.level_frame(getattr(variable, "by", ()))
+                )
+            )
         self._arrange()
 
     def _in_order(self) -> list[Element]:
@@ -86,7 +92,9 @@ class Joint:
         return parts
 
     def _is_parent(self, part: Element, others: list[Element]) -> bool:
-        return any(part in set(walk(*self.bound.priors[p].args)) for p in others if p in self.bound.priors)
+        return any(
+            part in set(walk(*self.bound.priors[p].args)) for p in others if p in self.bound.priors
+        )
 
     def _named(self, expr: Expr) -> Expr:
         return substitute(expr, self.natural)
@@ -106,7 +114,9 @@ class Joint:
         if (lower, upper) != REAL:
             ends = [Const(lower), Const(upper)]
             if prior is not None:
-                ends = [end if number(own) is not None else own for end, own in zip(ends, prior.bounds)]  # type: ignore[misc]
+                ends = [
+                    end if number(own) is not None else own for end, own in zip(ends, prior.bounds)
+                ]  # type: ignore[misc]
             self.natural[part], jacobian = _bounded(part, *ends)
             return prior, self.natural[part], jacobian if self.measure else None
         key = prior and prior.family.location
@@ -126,14 +136,22 @@ class Joint:
             return prior, part, None
         self.natural[part] = part
         if self.bound.centring and part == self.bound.centring[0]:
-            shifts = [-mean * self._named(p) for p, mean in self.bound.centring[1].items() if p in self.natural]
+            shifts = [
+                -mean * self._named(p)
+                for p, mean in self.bound.centring[1].items()
+                if p in self.natural
+            ]
             self.natural[part] = total([part, *shifts])
         return prior, self.natural[part], None
 
-    def _term(self, scalar: Distribution | None, used: Distribution, value: Expr, frame: Any) -> Term:
+    def _term(
+        self, scalar: Distribution | None, used: Distribution, value: Expr, frame: Any
+    ) -> Term:
         if scalar is not None:
             try:
-                return row_term(scalar.map(self._named), value, None, frame, self.layout, self._is_latent)
+                return row_term(
+                    scalar.map(self._named), value, None, frame, self.layout, self._is_latent
+                )
             except TooManySlots:
                 pass
         from bayes_ladder.marginals.dense import DenseTerm
@@ -154,7 +172,9 @@ class Joint:
         owner = np.concatenate([np.empty(0, int), *(b[:, :1].repeat(b.shape[1]) for b in blocks)])
         ends = itertools.accumulate(block.size for by, block in zip(order, blocks) if by)
         pairs = [pair for term in self.terms for pair in term.couplings(self.index)]
-        rows, columns = (np.concatenate([np.empty(0, int), *(pair[k] for pair in pairs)]) for k in (0, 1))
+        rows, columns = (
+            np.concatenate([np.empty(0, int), *(pair[k] for pair in pairs)]) for k in (0, 1)
+        )
         self._coupled = rows, columns
         self.pattern = Pattern(rows, columns, owner, list(ends))
         for term in self.terms:
@@ -213,7 +233,12 @@ class Joint:
         level[mine] = np.arange(len(mine))
         sums = np.zeros((len(vectors), len(mine)))
         for term in self.row_terms or ():
-            touched = (level[p[0]] for parts in term.latent_parts for p, _ in parts if p.shape[1] == term.size)
+            touched = (
+                level[p[0]]
+                for parts in term.latent_parts
+                for p, _ in parts
+                if p.shape[1] == term.size
+            )
             levels = next((found for found in touched if len(found) and found.min() >= 0), None)
             for out, vector in zip(sums, vectors if levels is not None else ()):
                 out += np.bincount(levels, term.rows(vector), len(mine))

@@ -17,11 +17,11 @@ from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError
-from bayes_ladder.numerics.pareto import smooth
 from bayes_ladder.marginals.guess import data_guesses, rough_guess
 from bayes_ladder.marginals.joint import Joint
 from bayes_ladder.marginals.newton import Newton, Top
 from bayes_ladder.marginals.route import Route, runs, spread_information
+from bayes_ladder.numerics.pareto import smooth
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.numerics.transport import hermite, stratified
 
@@ -98,11 +98,15 @@ class Laplace(Route):
         through_mode = by_determinant[joint.positions]
         direction = np.zeros(self.layout.size)
         direction[joint.positions] = top.step + top.factor.solve(through_mode)
-        gradient = joint.gradient(top.point) + by_determinant + joint.hessian_times(top.point, direction)
+        gradient = (
+            joint.gradient(top.point) + by_determinant + joint.hessian_times(top.point, direction)
+        )
         return self._height(top) + float(through_mode @ top.step), gradient[: len(eta)]
 
     def log_marginals(self, etas: np.ndarray) -> np.ndarray:
-        return np.array([-np.inf if (top := self.mode(eta)) is None else self._height(top) for eta in etas])
+        return np.array(
+            [-np.inf if (top := self.mode(eta)) is None else self._height(top) for eta in etas]
+        )
 
     def required_mode(self, eta: np.ndarray) -> Top:
         top = self.mode(eta)
@@ -136,7 +140,11 @@ class Laplace(Route):
         joint = self.joint
         places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
         prior = joint.precision(top.point, slice(joint.likelihoods, None))[places]
-        return top.factor.inverse[places], prior, prior + joint.precision(top.point, slice(joint.likelihoods))[places]
+        return (
+            top.factor.inverse[places],
+            prior,
+            prior + joint.precision(top.point, slice(joint.likelihoods))[places],
+        )
 
     def _prior_variance(self, eta: np.ndarray, part: Element, curvature: np.ndarray) -> np.ndarray:
         prior = self.bound.priors.get(part)
@@ -167,7 +175,9 @@ class Laplace(Route):
         for column in others:  # the Hessian of the joint density, with θ following its mode
             direction = np.zeros(self.layout.size)
             direction[: len(eta)] = tangents[:, column]
-            direction[joint.positions] = top.factor.solve(joint.hessian_times(top.point, direction)[joint.positions])
+            direction[joint.positions] = top.factor.solve(
+                joint.hessian_times(top.point, direction)[joint.positions]
+            )
             bend = joint.hessian_times(top.point, direction)[: len(eta)]
             information[others, column] = -bend @ tangents[:, others]
         return (information + information.T) / 2

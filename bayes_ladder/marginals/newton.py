@@ -40,11 +40,15 @@ class Newton:
             return point.value
         return point.value - float(self.penalty @ np.abs(point.vector[self.joint.positions]))
 
-    def factor(self, precision: np.ndarray, held: np.ndarray | None, damping: float = 0.0) -> Factor:
+    def factor(
+        self, precision: np.ndarray, held: np.ndarray | None, damping: float = 0.0
+    ) -> Factor:
         values, diagonal = precision.copy(), self.joint.pattern.diagonal
         if damping:
             sizes = np.abs(values[diagonal])
-            values[diagonal] += damping * np.where(sizes > 0, sizes, 1.0) + damping * self._least(sizes)
+            values[diagonal] += damping * np.where(sizes > 0, sizes, 1.0) + damping * self._least(
+                sizes
+            )
         if self.ridge is not None:
             values[diagonal] += self.ridge
         if held is not None:
@@ -55,7 +59,9 @@ class Newton:
         """In a dense model a diagonal entry can vanish while its row does not."""
         return 0.0 if self.joint.row_terms else 1e-2 * float(np.median(sizes))
 
-    def _damped(self, precision: np.ndarray, held: np.ndarray | None) -> tuple[Factor, float] | None:
+    def _damped(
+        self, precision: np.ndarray, held: np.ndarray | None
+    ) -> tuple[Factor, float] | None:
         damping = 0.0
         while damping < 1e12:
             try:
@@ -105,13 +111,17 @@ class Newton:
             point = moved
         return top
 
-    def _line_search(self, point: Point, step: np.ndarray, gain: float, signs: np.ndarray | None) -> Point | None:
+    def _line_search(
+        self, point: Point, step: np.ndarray, gain: float, signs: np.ndarray | None
+    ) -> Point | None:
         positions, height = self.joint.positions, self.height(point)
         z, length = point.vector[positions], 1.0
         noise = 1e-13 * sum(map(abs, point.values)) + 1e-12
         crossing = np.inf
         if signs is not None:
-            crossing = np.min(-z / np.where(step * signs < 0, step, 1.0), where=step * signs < 0, initial=np.inf)
+            crossing = np.min(
+                -z / np.where(step * signs < 0, step, 1.0), where=step * signs < 0, initial=np.inf
+            )
         for _ in range(60):
             moved = z + length * step
             if signs is not None:
@@ -122,7 +132,10 @@ class Newton:
             vector[positions] = moved
             trial = self.joint.at(vector)
             rise = self.height(trial) - height
-            if rise < np.inf and (rise >= 1e-4 * length * gain or (rise > -noise and length * gain > noise * 1e-9 and gain < 1e3 * noise)):
+            if rise < np.inf and (
+                rise >= 1e-4 * length * gain
+                or (rise > -noise and length * gain > noise * 1e-9 and gain < 1e3 * noise)
+            ):
                 return trial
             if gain < noise:
                 return None

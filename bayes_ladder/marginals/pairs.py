@@ -15,7 +15,11 @@ from scipy.special import xlogy
 
 from bayes_ladder.numerics import laws
 from bayes_ladder.numerics.special import (
-    LOG_2PI, log_poisson_peak, log_ratio, stirling_error, stirling_slope,
+    LOG_2PI,
+    log_poisson_peak,
+    log_ratio,
+    stirling_error,
+    stirling_slope,
 )  # fmt: skip
 
 Sums = Callable[[Any], np.ndarray]
@@ -30,7 +34,9 @@ class Pair(ABC):
     distinct: int
 
     @abstractmethod
-    def log_marginal(self, mean: Any, spread: Any, sigma: Any, slopes: bool) -> tuple[np.ndarray, ...]:
+    def log_marginal(
+        self, mean: Any, spread: Any, sigma: Any, slopes: bool
+    ) -> tuple[np.ndarray, ...]:
         """The value and, with `slopes`, its derivatives by the three inputs."""
 
     @abstractmethod
@@ -66,19 +72,32 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class NormalPair(Pair):
     """ȳ ~ Normal(ν, τ² + σ²/w) for each group, times the density of the rows about ȳ."""
 
-    def __init__(self, y: np.ndarray, precision: Any, codes: Any, sums: Sums, constant: float) -> None:
+    def __init__(
+        self, y: np.ndarray, precision: Any, codes: Any, sums: Sums, constant: float
+    ) -> None:
         counts = sums(None)
-        self.rows, self.amount = float(counts.sum()), sums(precision) if np.ndim(precision) else counts * precision
+        self.rows, self.amount = (
+            float(counts.sum()),
+            sums(precision) if np.ndim(precision) else counts * precision,
+        )
         known = self.amount > 0
         origin = y[0] if len(y) else 0.0
         shifted = y - origin
-        means = sums(shifted * precision if np.ndim(precision) or precision != 1 else shifted) / np.where(known, self.amount, 1.0)
+        means = sums(
+            shifted * precision if np.ndim(precision) or precision != 1 else shifted
+        ) / np.where(known, self.amount, 1.0)
         shifted -= means[codes]
         shifted *= shifted
-        self.within = float(sums(shifted * precision).sum() if np.ndim(precision) else precision * sums(shifted).sum())
+        self.within = float(
+            sums(shifted * precision).sum()
+            if np.ndim(precision)
+            else precision * sums(shifted).sum()
+        )
         self.raw = np.where(known, means + origin, 0.0)
         self.groups = int(known.sum())
-        self.constant = constant + 0.5 * (float(sums(np.log(precision)).sum()) - self.rows * LOG_2PI)
+        self.constant = constant + 0.5 * (
+            float(sums(np.log(precision)).sum()) - self.rows * LOG_2PI
+        )
         place, self.weight = _distinct(self.amount[known])
         self.count = np.bincount(place).astype(float)
         centre = np.bincount(place, means[known]) / self.count
@@ -86,7 +105,9 @@ class NormalPair(Pair):
         self.centre, self.distinct = centre + origin, len(self.count)
         self._marginal_constant = self.constant - 0.5 * float(self.count @ np.log(self.weight))
 
-    def log_marginal(self, mean: Any, spread: Any, sigma: Any, slopes: bool) -> tuple[np.ndarray, ...]:
+    def log_marginal(
+        self, mean: Any, spread: Any, sigma: Any, slopes: bool
+    ) -> tuple[np.ndarray, ...]:
         noise = sigma * sigma / self.weight
         precision = 1 / (noise + spread * spread)
         gap = self.centre - mean
@@ -104,7 +125,9 @@ class NormalPair(Pair):
         amount, raw = np.append(self.amount, 0.0)[groups], np.append(self.raw, 0.0)[groups]
         odds = amount * (spread / sigma) ** 2
         weight = 1 / (1 + odds)
-        centre = np.where(odds > 1, raw + weight * (mean - raw), mean + odds * weight * (raw - mean))
+        centre = np.where(
+            odds > 1, raw + weight * (mean - raw), mean + odds * weight * (raw - mean)
+        )
         return laws.Normal(centre, weight * spread**2)
 
     def shrinkage(self, mean: float, spread: float, sigma: float) -> np.ndarray:
@@ -118,7 +141,9 @@ class NormalPair(Pair):
         high = max(np.ptp(self.raw[self.amount > 0]), np.abs(self.centre - mean).max(), 8 * low)
         spreads = _ladder(low, high)
         weights = self.count / (sigma**2 / self.weight + spreads[:, None] ** 2)
-        return self.centre[0] + weights @ (self.centre - self.centre[0]) / weights.sum(axis=1), spreads
+        return self.centre[0] + weights @ (self.centre - self.centre[0]) / weights.sum(
+            axis=1
+        ), spreads
 
     def log_likelihood(self, theta: np.ndarray, sigma: float) -> float:
         return self.constant - self.rows * np.log(sigma) - self.squares(theta) / (2 * sigma**2)
@@ -156,7 +181,9 @@ class CountPair(Pair):
     """What the binomial and the Poisson share. Their marginals are written as deviances from the
     posterior mean, which stay accurate for any concentration and any count."""
 
-    def __init__(self, k: np.ndarray, amounts: Any, codes: Any, sums: Sums, constant: float) -> None:
+    def __init__(
+        self, k: np.ndarray, amounts: Any, codes: Any, sums: Sums, constant: float
+    ) -> None:
         self.events, self.amount = sums(k), sums(amounts)
         known = self.amount > 0
         self.raw = self.events / np.where(known, self.amount, 1.0)
@@ -197,7 +224,9 @@ class CountPair(Pair):
     def scan(self, mean: float, sigma: float) -> tuple[np.ndarray, np.ndarray]:
         pooled = (self.count @ self.k + 0.5) / (self.count @ self.n + isinstance(self, BetaPair))
         noise = self.noise(pooled, sigma, self.n)
-        spreads = _ladder(1e-2, max(10 * self.count.sum() ** 0.5 / noise.min(), 1.0) ** 0.5) ** 2 * 10
+        spreads = (
+            _ladder(1e-2, max(10 * self.count.sum() ** 0.5 / noise.min(), 1.0) ** 0.5) ** 2 * 10
+        )
         spreads = np.append(spreads, spreads[-1] * 100)
         weights = self.count / (noise + 1 / spreads[:, None])
         means = weights @ (self.k / self.n) / weights.sum(axis=1)
@@ -222,14 +251,21 @@ class BetaPair(CountPair):
 
     def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any) -> float:
         if np.ndim(n) == 0 and n == 1:
-            return float((xlogy(self.k, self.k / self.n) + xlogy(self.n - self.k, 1 - self.k / self.n)) @ self.count)
-        return float((self._row_peaks(k, n) - _drop(k, n * rate) - _drop(n - k, n * (1 - rate))).sum())
+            return float(
+                (xlogy(self.k, self.k / self.n) + xlogy(self.n - self.k, 1 - self.k / self.n))
+                @ self.count
+            )
+        return float(
+            (self._row_peaks(k, n) - _drop(k, n * rate) - _drop(n - k, n * (1 - rate))).sum()
+        )
 
     def deviance(self, theta: np.ndarray) -> np.ndarray:
         n = self.amount
         return _drop(self.events, n * theta) + _drop(n - self.events, n * (1 - theta))
 
-    def log_marginal(self, mean: Any, spread: Any, sigma: Any, slopes: bool) -> tuple[np.ndarray, ...]:
+    def log_marginal(
+        self, mean: Any, spread: Any, sigma: Any, slopes: bool
+    ) -> tuple[np.ndarray, ...]:
         k, n, count = self.k, self.n, self.count
         alpha, beta, failures = mean * spread, (1 - mean) * spread, n - k
         scale = 1 / (n + spread)
@@ -246,7 +282,12 @@ class BetaPair(CountPair):
             return (value,)
         by_alpha, by_beta = events.log_slope(alpha), misses.log_slope(beta)
         by_mean = spread * ((up - down) @ count) + by_alpha / mean - by_beta / (1 - mean)
-        return value, by_mean, (pulled[0] + by_alpha + by_beta - trials.log_slope(spread)) / spread, 0.0  # type: ignore[return-value]
+        return (
+            value,
+            by_mean,
+            (pulled[0] + by_alpha + by_beta - trials.log_slope(spread)) / spread,
+            0.0,
+        )  # type: ignore[return-value]
 
     def posterior(self, mean: Any, spread: Any, sigma: Any, groups: np.ndarray) -> laws.Law:
         k, n, index = self.statistics(groups)
@@ -269,7 +310,9 @@ class GammaPair(CountPair):
     def deviance(self, theta: np.ndarray) -> np.ndarray:
         return _drop(self.events, self.amount * theta)
 
-    def log_marginal(self, mean: Any, spread: Any, sigma: Any, slopes: bool) -> tuple[np.ndarray, ...]:
+    def log_marginal(
+        self, mean: Any, spread: Any, sigma: Any, slopes: bool
+    ) -> tuple[np.ndarray, ...]:
         k, count = self.k, self.count
         expected = self.n * mean
         scale = 1 / (spread + expected)
@@ -281,7 +324,12 @@ class GammaPair(CountPair):
         if not slopes:
             return (value,)
         by_mean = moved @ count
-        return value, by_mean / mean, (pulled - by_mean + self._rising_k.log_slope(spread)) / spread, 0.0  # type: ignore[return-value]
+        return (
+            value,
+            by_mean / mean,
+            (pulled - by_mean + self._rising_k.log_slope(spread)) / spread,
+            0.0,
+        )  # type: ignore[return-value]
 
     def posterior(self, mean: Any, spread: Any, sigma: Any, groups: np.ndarray) -> laws.Law:
         k, n, index = self.statistics(groups)

@@ -38,9 +38,13 @@ class HyperPrior:
         for part in parts:
             prior = bound.priors.get(part)
             if prior is None:
-                raise SpecError(f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it as a Param.")
+                raise SpecError(
+                    f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it as a Param."
+                )
             if part.name in layout.matrices:
-                exponents, constant = lkj_terms(prior, len(layout.matrices[part.name].members), as_partials)
+                exponents, constant = lkj_terms(
+                    prior, len(layout.matrices[part.name].members), as_partials
+                )
                 self.exponents[layout.start(part)] = exponents[part.index]
                 self.constant += constant / len(exponents)
             elif prior.family.proper:
@@ -56,7 +60,9 @@ class HyperPrior:
         value, gradient = self.constant, np.zeros(len(eta))
         if len(self.partials):
             value, partials = self._correlations(eta), eta[self.partials]
-            gradient[self.partials] = -2 * self.exponents * partials / ((1 - partials) * (1 + partials))
+            gradient[self.partials] = (
+                -2 * self.exponents * partials / ((1 - partials) * (1 + partials))
+            )
         for term in self.terms:
             part, state = term.evaluate(eta, 1)
             term.add_gradient(state, gradient, False)

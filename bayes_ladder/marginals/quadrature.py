@@ -23,7 +23,10 @@ from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.numerics.transport import hermite, stratified
 
 _HERMITE = (3, 5, 7, 11, 17, 27)
-_STEPS = {1: (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128), 2: (1 / 2, 1 / 3, 1 / 5, 1 / 8, 1 / 12)}
+_STEPS = {
+    1: (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128),
+    2: (1 / 2, 1 / 3, 1 / 5, 1 / 8, 1 / 12),
+}
 _REACH = {1: 18.0, 2: 9.0}
 _LOG_CONCAVE = {"Normal", "Flat", "Logistic", "Beta", "Gamma", "Exponential", "LogNormal", "LogitNormal",
                 "Bernoulli", "Binomial", "Poisson", "NegativeBinomial"}  # fmt: skip
@@ -34,7 +37,9 @@ _PIECE = 40_000
 def _grid(points: np.ndarray, log_weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     if size == 1:
         return points[None], log_weights
-    return np.array(np.meshgrid(points, points, indexing="ij")).reshape(2, -1), np.add.outer(log_weights, log_weights).ravel()
+    return np.array(np.meshgrid(points, points, indexing="ij")).reshape(2, -1), np.add.outer(
+        log_weights, log_weights
+    ).ravel()
 
 
 @functools.cache
@@ -93,7 +98,9 @@ class Quadrature(Laplace):
         for term in (term for term in terms if term.latent_parts):
             block = np.broadcast_to(block_of[joint.index[term.latent_parts[0][0][0][0]]], term.size)
             counts = np.bincount(block, minlength=len(leads))
-            order = np.argsort(block.astype(np.uint16) if len(leads) < 2**16 else block, kind="stable")
+            order = np.argsort(
+                block.astype(np.uint16) if len(leads) < 2**16 else block, kind="stable"
+            )
             self._sorted.append((term, order, np.cumsum(counts) - counts, counts))
         self._counts = sum(counts for *_, counts in self._sorted)
         thetas = {bound.priors[part].name for part in self.layout.theta}
@@ -101,17 +108,23 @@ class Quadrature(Laplace):
         linear = all(parts and is_linear(parts.predictor) for parts in bound.links)
         self._lowest = 0 if (thetas | likes) <= _LOG_CONCAVE and linear else len(_HERMITE)
         self._rungs = np.full(len(leads), self._lowest)
-        self._tolerance = 1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)
+        self._tolerance = (
+            1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)
+        )
         self._pieces: list[_Piece] = []
         self._checked = np.full(self.layout.n_eta, np.nan)
         #: How far the last two rules still differ, summed over blocks that ran out of rules.
         self.unsettled = 0.0
         self.work += joint.work * (8 if not self._lowest else 100) ** int(self._sizes.max()) / 3
 
-    def _cut(self, blocks: np.ndarray, rungs: np.ndarray, nodes: int | None = None) -> Iterator[_Piece]:
+    def _cut(
+        self, blocks: np.ndarray, rungs: np.ndarray, nodes: int | None = None
+    ) -> Iterator[_Piece]:
         for size, rung in sorted(set(zip(self._sizes[blocks].tolist(), rungs.tolist()))):
             same = blocks[(self._sizes[blocks] == size) & (rungs == rung)]
-            load = np.cumsum(self._counts[same]) * (nodes or _rule(size, rung)[0].shape[1]) // _PIECE
+            load = (
+                np.cumsum(self._counts[same]) * (nodes or _rule(size, rung)[0].shape[1]) // _PIECE
+            )
             for chosen in np.split(same, np.flatnonzero(np.diff(load)) + 1):
                 unknowns = self._unknowns[chosen, :size]
                 rows = [self._rows(chosen, unknowns, *entry) for entry in self._sorted]
@@ -130,7 +143,16 @@ class Quadrature(Laplace):
         for parts in term.latent_parts:
             loading = np.zeros(own.shape)
             for positions, weights in parts:
-                loading += ((positions[:, None] == own) * (1.0 if weights is None else weights[:, None] if np.ndim(weights) else weights)).sum(axis=0)
+                loading += (
+                    (positions[:, None] == own)
+                    * (
+                        1.0
+                        if weights is None
+                        else weights[:, None]
+                        if np.ndim(weights)
+                        else weights
+                    )
+                ).sum(axis=0)
             loadings.append(loading)
         return _Rows(term, block, starts[counts > 0], loadings)
 
@@ -141,10 +163,14 @@ class Quadrature(Laplace):
         root = np.zeros(covariance.shape)
         root[:, :, 0] = covariance[:, :, 0] / np.sqrt(covariance[:, :1, 0])
         if root.shape[1] == 2:
-            root[:, 1, 1] = np.sqrt(np.maximum(covariance[:, 1, 1] - root[:, 1, 0] ** 2, 1e-16 * covariance[:, 1, 1]))
+            root[:, 1, 1] = np.sqrt(
+                np.maximum(covariance[:, 1, 1] - root[:, 1, 0] ** 2, 1e-16 * covariance[:, 1, 1])
+            )
         return root
 
-    def _heights(self, top: Top, piece: _Piece, roots: np.ndarray, nodes: np.ndarray, order: int) -> tuple[np.ndarray, list[Any]]:
+    def _heights(
+        self, top: Top, piece: _Piece, roots: np.ndarray, nodes: np.ndarray, order: int
+    ) -> tuple[np.ndarray, list[Any]]:
         """The log density by (node, block), and each term's derivatives by (node, row)."""
         heights, slopes = np.zeros((nodes.shape[1], len(piece.blocks))), []
         for rows in piece.rows:
@@ -171,9 +197,13 @@ class Quadrature(Laplace):
         for rows, derivatives in zip(piece.rows if gradient is not None else (), slopes):
             weights = (shares / totals).take(rows.block, axis=1)
             for predictor, slope in zip(rows.term.predictors, derivatives):
-                if len(predictor.shared) > predictor.latent or not all(c[2] for c in predictor.columns):
+                if len(predictor.shared) > predictor.latent or not all(
+                    c[2] for c in predictor.columns
+                ):
                     means = np.einsum("qr,qr->r", weights, np.broadcast_to(slope, weights.shape))
-                    if not np.isfinite(means.sum()):  # far nodes can overflow where they weigh nothing
+                    if not np.isfinite(
+                        means.sum()
+                    ):  # far nodes can overflow where they weigh nothing
                         means = np.where(weights > 1e-30, weights * slope, 0.0).sum(axis=0)
                     predictor.pull(rows.term.by_row(means), gradient, known_only=True)  # type: ignore[arg-type]
         return peaks + np.log(totals) + np.log(np.einsum("bkk->bk", roots)).sum(axis=1)
@@ -193,7 +223,9 @@ class Quadrature(Laplace):
         values = self._values(top, self._pieces or self._cut(pending, self._rungs))
         self.unsettled = 0.0
         while len(pending):
-            finer = self._values(top, self._cut(pending, np.minimum(self._rungs + 1, highest)[pending]))
+            finer = self._values(
+                top, self._cut(pending, np.minimum(self._rungs + 1, highest)[pending])
+            )
             moved = np.abs(finer - values)[pending]
             values = finer
             apart = ~(moved <= self._tolerance + 1e-14 * np.abs(finer[pending]))
@@ -203,20 +235,21 @@ class Quadrature(Laplace):
             self._rungs[pending] += 1
         changed = not self._pieces or not np.array_equal(before, self._rungs)
         if changed:
+            self._remembered = (None, None)
             self._pieces = list(self._cut(np.arange(len(self._rungs)), self._rungs))
         self._checked = eta.copy()
         return changed
 
     def _evaluate(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
-        wider = any(
-            (eta[s.index] / self._checked[s.index]) ** s.power > 2.0 for s in self.spreads
-        )
+        wider = any((eta[s.index] / self._checked[s.index]) ** s.power > 2.0 for s in self.spreads)
         if wider or not self._pieces:
             self.refine(eta)
         top = self.mode(eta)
         if top is None:
             return -np.inf
-        value = self._constant + sum(self._integrate(top, piece, gradient).sum() for piece in self._pieces)
+        value = self._constant + sum(
+            self._integrate(top, piece, gradient).sum() for piece in self._pieces
+        )
         for term in self._outside:
             part, state = term.evaluate(top.point.vector, 1)
             value += part
@@ -270,8 +303,17 @@ def _cells(size: int, rung: int) -> tuple[np.ndarray, np.ndarray | None, np.ndar
         centres = _grid(t, t, size)[0]
         return np.sinh(centres), None, centres, step, True
     # Nearly normal blocks are smooth enough to interpolate from a few nodes.
-    coarse, fine = 6.5 * np.cos(np.pi * np.arange(11) / 10), np.linspace(-6.5, 6.5, 131 if size == 1 else 53)
+    coarse, fine = (
+        6.5 * np.cos(np.pi * np.arange(11) / 10),
+        np.linspace(-6.5, 6.5, 131 if size == 1 else 53),
+    )
     vander = np.polynomial.chebyshev.chebvander
     upsample = vander(fine / 6.5, 10) @ np.linalg.inv(vander(coarse / 6.5, 10))
     upsample = upsample if size == 1 else np.kron(upsample, upsample)
-    return _grid(coarse, coarse, size)[0], upsample, _grid(fine, fine, size)[0], float(fine[1] - fine[0]), False
+    return (
+        _grid(coarse, coarse, size)[0],
+        upsample,
+        _grid(fine, fine, size)[0],
+        float(fine[1] - fine[0]),
+        False,
+    )

@@ -50,6 +50,17 @@ class Route(ABC):
         self.work = 1e5
         #: Places of Hypers that this route integrates out as well.
         self.absorbed: tuple[int, ...] = ()
+        self._remembered: tuple[Any, Any] = (None, None)
+
+    @property
+    def batch_work(self) -> float:
+        """The same for each η of `log_marginals`."""
+        return self.work / 2
+
+    @property
+    def law_work(self) -> float:
+        """The same for the quantiles of every group, at one η."""
+        return 200.0 * self.layout.size
 
     @abstractmethod
     def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -71,12 +82,24 @@ class Route(ABC):
     def sampling_variance(self, eta: np.ndarray, part: Element) -> float:
         """The median variance of a level's own estimate, on the scale of τ²."""
 
+    def evaluate(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
+        """`log_marginal`, quiet about overflow far from the answer, and remembering the last η."""
+        key, result = self._remembered
+        if self.work < 1e6 or key is None or not np.allclose(key, eta, rtol=1e-14, atol=0):
+            with np.errstate(all="ignore"):
+                result = self.log_marginal(eta)
+            self._remembered = eta.copy(), result
+        return result
+
     def log_marginals(self, etas: np.ndarray) -> np.ndarray:
         return np.array([self.log_marginal(eta)[0] for eta in etas])
 
     def law(self, etas: np.ndarray, quantity: Quantity) -> Law | None:
         """The quantity's distribution given each η, where that has a closed form."""
         return None
+
+    def laws(self, etas: np.ndarray, quantities: list[Quantity]) -> list[Law | None]:
+        return [self.law(etas, quantity) for quantity in quantities]
 
     @abstractmethod
     def starts(self) -> list[np.ndarray]:
@@ -89,6 +112,14 @@ class Route(ABC):
     def floor(self, index: int) -> float:
         """The smallest value of a positive Hyper that the arithmetic can tell from zero."""
         return 0.0
+
+    def saturates(self, part: Element) -> bool:
+        """Whether a Hyper is a concentration or shape, whose infinity is a simpler model."""
+        shapes = ("alpha", "nu")
+        return any(s.power < 0 and s.index == self.layout.start(part) for s in self.spreads) or any(
+            used is not None and any(arg == part and key in shapes for key, arg in used.given)
+            for used in (*self.bound.likelihoods, *self.bound.priors.values())
+        )
 
     def collapsed(self, flat: bool) -> Route:
         """A route that also integrates out the coefficients, if that is exact.
@@ -112,7 +143,9 @@ def runs(etas: np.ndarray) -> list[slice]:
     return [slice(start, end) for start, end in itertools.pairwise(ends)]
 
 
-def spread_information(route: Route, eta: np.ndarray, learned: Callable[[Element], np.ndarray]) -> np.ndarray:
+def spread_information(
+    route: Route, eta: np.ndarray, learned: Callable[[Element], np.ndarray]
+) -> np.ndarray:
     """The expected information on each spread and correlation, taken one at a time.
 
     `learned` gives, for each level, the share of its prior variance that the data remove.
@@ -147,7 +180,9 @@ def spreads_of(bound: Bound) -> list[Spread]:
     found: dict[Element, tuple[float, Element | None]] = {}
     members: dict[Element, list[Element]] = {}
 
-    def note(hyper: Element | None, power: float, member: Element, partner: Element | None = None) -> None:
+    def note(
+        hyper: Element | None, power: float, member: Element, partner: Element | None = None
+    ) -> None:
         if hyper is not None and bound.spec.supports[hyper.name][0] >= 0:
             found.setdefault(hyper, (power, partner))
             members.setdefault(hyper, []).append(member)
@@ -161,7 +196,9 @@ def spreads_of(bound: Bound) -> list[Spread]:
         if scale and (power := _power_of_hyper(prior.usual[scale])):
             note(power[0], 2 * power[1], part)
         elif prior.name in ("Beta", "Gamma") and given.get("alpha") and given.get("beta"):
-            note(given["alpha"], -1, part, given["beta"] if given["beta"] != given["alpha"] else None)
+            note(
+                given["alpha"], -1, part, given["beta"] if given["beta"] != given["alpha"] else None
+            )
         elif prior.name in ("Beta", "Gamma") and "sigma" in given:
             note(given["sigma"], 2, part)
         elif prior.name == "Gamma":
@@ -177,7 +214,9 @@ def spreads_of(bound: Bound) -> list[Spread]:
                 note(direct(key.hypers[0]), 2, key.rest[0])
     start = bound.layout.start
     return [
-        Spread(start(hyper), power, tuple(members[hyper]), None if partner is None else start(partner))
+        Spread(
+            start(hyper), power, tuple(members[hyper]), None if partner is None else start(partner)
+        )
         for hyper, (power, partner) in found.items()
     ]
 
@@ -187,16 +226,23 @@ class HyperMap:
 
     def __init__(self, exprs: Sequence[Expr], layout: Layout) -> None:
         self.size = layout.n_eta
-        self.base = np.array([0.0 if content(e) else float(fold(e, lambda part: None)) for e in exprs])
+        self.base = np.array(
+            [0.0 if content(e) else float(fold(e, lambda part: None)) for e in exprs]
+        )
         self.jacobian = np.zeros((len(exprs), self.size))
         for row, expr in enumerate(exprs):
             if isinstance(expr, Element):
                 self.jacobian[row, layout.start(expr)] = 1.0
-        self.rows = [r for r, e in enumerate(exprs) if content(e) == HYPER and not isinstance(e, Element)]
+        self.rows = [
+            r for r, e in enumerate(exprs) if content(e) == HYPER and not isinstance(e, Element)
+        ]
         if self.rows:
             self.program, inputs, entries = _compiled(tuple(exprs[row] for row in self.rows))
             self.inputs = [layout.start(part) for part in inputs]
-            self.entries = ([self.rows[r] for r, _ in entries], [self.inputs[c] for _, c in entries])
+            self.entries = (
+                [self.rows[r] for r, _ in entries],
+                [self.inputs[c] for _, c in entries],
+            )
 
     def __call__(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values at one η, and their Jacobian."""

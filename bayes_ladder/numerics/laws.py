@@ -35,7 +35,9 @@ class Law:
         return cls(mean, variance)
 
     def take(self, columns: Any) -> Self:
-        return replace(self, first=self.first[:, columns], second=self.second[:, columns], index=None)
+        return replace(
+            self, first=self.first[:, columns], second=self.second[:, columns], index=None
+        )
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         return special.ndtr((x - self.mean) / np.sqrt(self.variance + 1e-300))
@@ -71,7 +73,9 @@ class _Skewed(Law):
         large = self.shape > _NORMAL_FROM
         if not large.any():
             return self.exact(name, self.first, self.second, x)
-        exact = self.exact(name, np.where(large, 1.0, self.first), np.where(large, 1.0, self.second), x)
+        exact = self.exact(
+            name, np.where(large, 1.0, self.first), np.where(large, 1.0, self.second), x
+        )
         return np.where(large, getattr(Law, name)(self, x), exact)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
@@ -113,7 +117,9 @@ class Beta(_Skewed):
 
     def exact(self, name: str, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
         if name == "pdf":
-            return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+            return np.exp(
+                special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
+            )
         if name == "at_score":
             return special.betaincinv(a, b, special.ndtr(x))
         return special.betainc(a, b, x) if name == "cdf" else special.betainc(b, a, 1 - x)

@@ -16,11 +16,9 @@ _SETTLED = 1e-5
 
 @dataclass
 class Curvature:
-    """`basis` whitens the negative Hessian. `flat` marks the coordinates of directions in which it
-    is not positive, and `escape` is one in which it is clearly negative."""
+    """`basis` whitens the negative Hessian; along `escape`, if there is one, it is negative."""
 
     basis: np.ndarray
-    flat: np.ndarray
     escape: np.ndarray | None
 
 
@@ -52,10 +50,7 @@ def curvature(
     norms = np.sqrt(np.maximum(np.abs(np.diag(inner)), 1e-16))
     values, vectors = np.linalg.eigh((inner + inner.T) / 2 / np.outer(norms, norms))
     whitened = (steps / norms) @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-10))
-    weak = (np.abs(vectors[:, values < 1e-7]) > 0.1).any(axis=1)
-    units = np.abs(steps).max(axis=1, initial=1e-300)[:, None]
-    flat = (np.abs(steps / units)[:, weak] > 0.1).any(axis=1)
-    return Curvature(whitened, flat, whitened[:, 0] if len(values) and values[0] < -1e-3 else None)
+    return Curvature(whitened, whitened[:, 0] if len(values) and values[0] < -1e-3 else None)
 
 
 @dataclass
@@ -78,7 +73,7 @@ class Search:
         size = len(self.x)
         self.bounded = np.isfinite(self.floor)
         self.pinned, self.left_from = np.zeros(size, int), np.zeros(size)
-        self.idle, self.flat, self.barred = np.zeros((3, size), bool)
+        self.idle, self.barred = np.zeros((2, size), bool)
         self.covariance = np.diag(np.where(self.bounded, 1.0, np.maximum(np.abs(self.x), 1.0) ** 2))
         self.units = np.sqrt(np.diag(self.covariance))
 
@@ -118,7 +113,7 @@ class Search:
     def measure(self, central: bool = False) -> np.ndarray | None:
         """Replace the running estimate of the curvature; return a way off a saddle, if on one."""
         found = curvature(self.fn, self.x, self.gradient, self.basis(), self.bounded, central)
-        self.covariance, self.flat = found.basis @ found.basis.T, found.flat
+        self.covariance = found.basis @ found.basis.T
         return found.escape
 
     def move(self, x: np.ndarray, slack: float = 0.0) -> bool:
@@ -127,6 +122,14 @@ class Search:
             return False
         self.x, self.value, self.gradient = x, value, gradient
         return True
+
+    def accept(self, x: np.ndarray) -> None:
+        """Take a point found elsewhere if it is higher, and learn from the step."""
+        before, slope = self.x, self.gradient
+        if not np.array_equal(x, before) and self.move(x):
+            change = np.where(self.active, slope - self.gradient, 0.0)
+            if (x - before) @ change > 1e-12:
+                self._learn(x - before, change)
 
     def ascend(self) -> None:
         drift = np.zeros(len(self.x))
@@ -139,7 +142,9 @@ class Search:
             self._learn(step, change)
             if decrement < 1e-10 and self.decrement > decrement / 2:
                 return  # rounding has taken over
-            for index in np.flatnonzero(self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))):
+            for index in np.flatnonzero(
+                self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))
+            ):
                 self._pin(index, int(np.sign(self.x[index] - before[index])) or -1, before[index])
             heading = np.sign(step) * (np.abs(step) > 0.15) * self.bounded * ~self.barred
             drift = np.where(heading * drift > 0, drift + heading, heading)
@@ -171,7 +176,9 @@ class Search:
     def _learn(self, step: np.ndarray, change: np.ndarray) -> None:
         bend = step @ change
         if not bend > 0:  # not concave here: stride on
-            self.covariance = self.covariance + 2 * np.outer(step, step) / max(abs(step @ self.gradient), 1e-300)
+            self.covariance = self.covariance + 2 * np.outer(step, step) / max(
+                abs(step @ self.gradient), 1e-300
+            )
             return
         mapped = self.covariance @ change
         stretch = step * (1 + change @ mapped / bend) / 2 - mapped
@@ -209,7 +216,9 @@ class Search:
             side, edge = self.pinned[index], self._edge(index, self.pinned[index])
             for depth in (0.0, 1.5, 3.5, 6.0):
                 inside = self.left_from[index] + side * depth
-                if side * (edge - inside) > 0 and self.move(self._at(index, inside), -10 * self.noise):
+                if side * (edge - inside) > 0 and self.move(
+                    self._at(index, inside), -10 * self.noise
+                ):
                     self.pinned[index], self.barred[index] = 0, True
                     self.covariance[index, index] = 1.0
                     self.measure()
@@ -223,10 +232,17 @@ class Search:
         for index in np.flatnonzero(self.bounded & loose):
             origin = self.left_from[index] if self.pinned[index] else self.x[index]
             if abs(self.gradient[index]) < 1e-7:
-                probes = (self.fn(self._at(index, origin + shift))[0] for shift in (-3.0, 3.0, -9.0, 9.0))
+                probes = (
+                    self.fn(self._at(index, origin + shift))[0] for shift in (-3.0, 3.0, -9.0, 9.0)
+                )
                 if all(abs(value - self.value) < 100 * self.noise for value in probes):
                     self.idle[index], self.pinned[index] = True, 0
-                    self.move(self._at(index, np.clip(resting[index], self.floor[index], self.ceiling[index])), 1e-6)
+                    self.move(
+                        self._at(
+                            index, np.clip(resting[index], self.floor[index], self.ceiling[index])
+                        ),
+                        1e-6,
+                    )
                     self._hold(index)
                     continue
             if not self.pinned[index]:
@@ -247,7 +263,9 @@ class Search:
             if escape is not None:
                 reach = np.abs(escape[self.bounded]).max(initial=1.0)
                 trials = (self.x + escape * size / reach for size in (1, -1, 0.1, -0.1))
-                if any(self.move(np.clip(x, self.floor, self.ceiling), -self.noise) for x in trials):
+                if any(
+                    self.move(np.clip(x, self.floor, self.ceiling), -self.noise) for x in trials
+                ):
                     continue
             if self.decrement < 1e-9:
                 self.ascend()

@@ -52,7 +52,9 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Log1mexp": lambda x: np.where(x < -0.69, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     # PyMC's checks on parameters: an impossible value has no density.
     "MakeVector": lambda *conditions: conditions,
-    "All": lambda parts: functools.reduce(np.logical_and, parts) if isinstance(parts, tuple) else parts,
+    "All": lambda parts: (
+        functools.reduce(np.logical_and, parts) if isinstance(parts, tuple) else parts
+    ),
     "ScalarFromTensor": lambda x: x,
     "CheckParameterValue": lambda value, ok: _where(ok, value, np.float64(-np.inf)),
 }
@@ -129,7 +131,9 @@ class Program:
 def gradients(cost: Any, inputs: Sequence[Any]) -> list[Any]:
     import pytensor
 
-    return pytensor.grad(cost, list(inputs), disconnected_inputs="ignore", return_disconnected="zero")
+    return pytensor.grad(
+        cost, list(inputs), disconnected_inputs="ignore", return_disconnected="zero"
+    )
 
 
 @functools.lru_cache(maxsize=256)

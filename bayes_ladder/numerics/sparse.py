@@ -30,7 +30,9 @@ class Pattern:
     effects). A run stays sparse while no earlier column ties two of its blocks together.
     """
 
-    def __init__(self, rows: np.ndarray, columns: np.ndarray, owner: np.ndarray, stages: list[int]) -> None:
+    def __init__(
+        self, rows: np.ndarray, columns: np.ndarray, owner: np.ndarray, stages: list[int]
+    ) -> None:
         self.size = len(owner)
         starts, entries = _by_column(rows, columns, stages[-1] if stages else 0)
         self.sparse = 0
@@ -55,12 +57,16 @@ class Pattern:
 
     @cached_property
     def diagonal(self) -> np.ndarray:
-        return np.append(self.starts[:-1], len(self.rows) + np.arange(self.dense) * (self.dense + 1))
+        return np.append(
+            self.starts[:-1], len(self.rows) + np.arange(self.dense) * (self.dense + 1)
+        )
 
     @cached_property
     def work(self) -> float:
         """Roughly the nanoseconds that a factor and its inverse take."""
-        return float(np.sum(np.diff(self.starts) ** 2 + 20.0) + self.dense**3 / 50 + 3 * self.dense**2)
+        return float(
+            np.sum(np.diff(self.starts) ** 2 + 20.0) + self.dense**3 / 50 + 3 * self.dense**2
+        )
 
     def tail(self, values: np.ndarray) -> np.ndarray:
         """The dense part as LAPACK sees it: an upper triangle in column order."""
@@ -127,7 +133,9 @@ def _by_column(rows: np.ndarray, columns: np.ndarray, count: int) -> tuple[np.nd
 
 
 @kernel
-def _ties_blocks(starts: np.ndarray, entries: np.ndarray, owner: np.ndarray, first: int, end: int) -> bool:
+def _ties_blocks(
+    starts: np.ndarray, entries: np.ndarray, owner: np.ndarray, first: int, end: int
+) -> bool:
     for j in range(end):
         seen = owner[j] if j >= first else -1
         for i in entries[starts[j] : starts[j + 1]]:
@@ -139,7 +147,9 @@ def _ties_blocks(starts: np.ndarray, entries: np.ndarray, owner: np.ndarray, fir
 
 
 @kernel
-def _fill(starts: np.ndarray, entries: np.ndarray, sparse: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _fill(
+    starts: np.ndarray, entries: np.ndarray, sparse: int, size: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Each column inherits the rows of the columns whose first entry below the diagonal it is."""
     filled = np.zeros(sparse + 1, np.int64)
     rows = np.empty(2 * size + 16, np.int32)
@@ -186,7 +196,9 @@ def _place(starts: np.ndarray, rows: np.ndarray, dense: int, first: int, second:
 
 
 @kernel
-def _places(starts: np.ndarray, rows: np.ndarray, dense: int, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+def _places(
+    starts: np.ndarray, rows: np.ndarray, dense: int, i: np.ndarray, j: np.ndarray
+) -> np.ndarray:
     places = np.empty(len(i), np.int64)
     for k in range(len(i)):
         places[k] = _place(starts, rows, dense, i[k], j[k])
@@ -221,7 +233,9 @@ def _eliminate(starts: np.ndarray, rows: np.ndarray, dense: int, values: np.ndar
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-def _takahashi(starts: np.ndarray, rows: np.ndarray, dense: int, factor: np.ndarray, inverse: np.ndarray) -> None:
+def _takahashi(
+    starts: np.ndarray, rows: np.ndarray, dense: int, factor: np.ndarray, inverse: np.ndarray
+) -> None:
     sparse = len(starts) - 1
     for j in range(sparse - 1, -1, -1):
         first, end = starts[j], starts[j + 1]
@@ -290,7 +304,9 @@ def _variances(
                     else:  # off the pattern, the same recurrence leads back onto it
                         i, j = max(i, j), min(i, j)
                         for c in range(starts[j] + 1, starts[j + 1]):
-                            pending.append((i, np.int64(rows[c]), -weight * factor[c] / factor[starts[j]]))
+                            pending.append(
+                                (i, np.int64(rows[c]), -weight * factor[c] / factor[starts[j]])
+                            )
                     if not pending:
                         break
                     i, j, weight = pending.pop()

@@ -15,7 +15,9 @@ def stirling_error(x: np.ndarray) -> np.ndarray:
     """δ(x)."""
     inverse = 1 / np.maximum(x, _SERIES_FROM)
     z = inverse * inverse
-    result = np.array(inverse * (1 / 12 - z * (1 / 360 - z * (1 / 1260 - z * (1 / 1680 - z / 1188)))))
+    result = np.array(
+        inverse * (1 / 12 - z * (1 / 360 - z * (1 / 1260 - z * (1 / 1680 - z / 1188))))
+    )
     small = x < _SERIES_FROM
     near = x[small]
     result[small] = gammaln(near) - (near - 0.5) * np.log(near) + near - LOG_2PI / 2

@@ -37,7 +37,9 @@ class _Axis:
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         from scipy.interpolate import CubicSpline, PchipInterpolator
 
-        grid = np.interp(np.linspace(0, len(self.knots) - 1, 1201), range(len(self.knots)), self.knots)
+        grid = np.interp(
+            np.linspace(0, len(self.knots) - 1, 1201), range(len(self.knots)), self.knots
+        )
         # The signed root of the drop is a straight line for a normal, and gentle for a cliff.
         drop = self.heights.max() + 1.0 - self.heights
         smooth = CubicSpline if drop.max() < 4 * _DROP else PchipInterpolator
@@ -69,7 +71,9 @@ class Transport:
         self.basis[self.order] = units[self.order, None] * np.linalg.cholesky(scaled)
         self.top = fn(mode)[0]
         # A normal is good enough for a well-determined coordinate when calls are dear.
-        plain = (units < 0.1) | ~bounded if evaluations < 30 * self.size else np.zeros(self.size, bool)
+        plain = (
+            (units < 0.1) | ~bounded if evaluations < 30 * self.size else np.zeros(self.size, bool)
+        )
         leads = spreads & (units > 0.1) & (evaluations > 10 * self.size)
         self.axes = [self._axis(a, plain[i], leads[i]) for a, i in enumerate(self.order)]
 
@@ -81,7 +85,9 @@ class Transport:
         points = self._walk(axis, -1, leads)[::-1] + centre + self._walk(axis, 1, leads)
         return _Axis(*map(np.array, zip(*points)))
 
-    def _walk(self, axis: int, side: int, leads: bool) -> list[tuple[float, float, np.ndarray, np.ndarray]]:
+    def _walk(
+        self, axis: int, side: int, leads: bool
+    ) -> list[tuple[float, float, np.ndarray, np.ndarray]]:
         points: list[tuple[float, float, np.ndarray, np.ndarray]] = []
         position, height, stride = 0.0, 0.0, 0.8
         shift, log_width = np.zeros((2, self.size))
@@ -109,7 +115,9 @@ class Transport:
             raise Improper(int(self.order[axis]))
         return points
 
-    def _height(self, y: np.ndarray, log_width: np.ndarray, leader: int) -> tuple[float, np.ndarray, np.ndarray]:
+    def _height(
+        self, y: np.ndarray, log_width: np.ndarray, leader: int
+    ) -> tuple[float, np.ndarray, np.ndarray]:
         """The log density with the axes after `leader` integrated by Laplace's method."""
         x = self.mode + self.basis @ y
         value, gradient = self.fn(x)

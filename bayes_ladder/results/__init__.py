@@ -1,0 +1,1 @@
+"""Fits and ladders: intervals, predictions, checks, printing and storage."""

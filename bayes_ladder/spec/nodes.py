@@ -191,7 +191,9 @@ class Spec:
         object.__setattr__(self, "observed", observed)
         names = [item.name for item in observed]
         if len(set(names)) < len(names):
-            raise SpecError(f"A column can be observed only once, but the spec has {listed(names)}.")
+            raise SpecError(
+                f"A column can be observed only once, but the spec has {listed(names)}."
+            )
         if not self.variables:
             raise SpecError("The spec has nothing to estimate. Use a Param or a Hyper in it.")
         self.supports  # noqa: B018  (checks each prior against its use)
@@ -262,7 +264,9 @@ class Spec:
                 if is_op(part, "mul") or is_op(part, "div"):
                     sides = [variables_in(side) for side in part.children]
                     pure = [s for s in sides if all(isinstance(v, Hyper) for v in s)]
-                    if len(pure) < len(sides) and not (used.name == "Gamma" and part == used.args[1]):
+                    if len(pure) < len(sides) and not (
+                        used.name == "Gamma" and part == used.args[1]
+                    ):
                         names |= {v.name for side in pure for v in side}
         return frozenset(names & {hyper.name for hyper in self.hypers})
 

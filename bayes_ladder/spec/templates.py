@@ -20,7 +20,9 @@ def normal_normal(
 ) -> Spec:
     """theta ~ Normal(nu, tau) for each group; y ~ Normal(theta, se), or sigma without `se`."""
     nu, tau = Hyper("nu", default("location")), Hyper("tau", default("spread"))
-    theta = _theta(distribution("Normal", mu=nu, sigma=tau), default("location"), by, priors, nominal)
+    theta = _theta(
+        distribution("Normal", mu=nu, sigma=tau), default("location"), by, priors, nominal
+    )
     noise = Hyper("sigma", default("noise")) if se is None else col(se)
     spec = Spec(Observed(y, distribution("Normal", mu=theta, sigma=noise)))
     return customised(spec, priors, nominal)

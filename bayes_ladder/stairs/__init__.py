@@ -1,0 +1,1 @@
+"""A builder for each stair, the optimiser and the sampler."""

@@ -27,7 +27,9 @@ def code_labels(name: str, values: Any) -> Labels:
         codes, distinct = pd.factorize(values)
         return _sorted(Labels(codes, pd.Index(distinct, tupleize_cols=False)))
     except TypeError as error:
-        raise DataError(f"Column {name!r} cannot serve as labels ({error}). Make it text.") from None
+        raise DataError(
+            f"Column {name!r} cannot serve as labels ({error}). Make it text."
+        ) from None
 
 
 def _sorted(labels: Labels) -> Labels:

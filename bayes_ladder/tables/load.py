@@ -101,7 +101,11 @@ def _is_categorical(values: Any) -> bool:
 
 def _numbers(name: str, values: Any, place: Callable[[int], str]) -> np.ndarray:
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiub":
-        return np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else np.array(values, float)
+        return (
+            np.ma.filled(values.astype(float), np.nan)
+            if np.ma.isMA(values)
+            else np.array(values, float)
+        )
     series = pd.Series(values).reset_index(drop=True)
     if not pd.api.types.is_numeric_dtype(series.dtype):
         series = series.astype(object)

@@ -1,0 +1,111 @@
+"""build, fit, refit and climb: only the composition of the stages."""
+
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from typing import Any
+
+from bayes_ladder.bind.bound import bind
+from bayes_ladder.errors import FitError, SpecError, nearest, warn
+from bayes_ladder.results.fit import Fit
+from bayes_ladder.results.ladder import Ladder
+from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.stairs.problem import Problem
+from bayes_ladder.stairs.solution import STAIRS, Options, stair_name, stair_title
+
+
+def build(
+    spec: Spec,
+    table: Any,
+    stair: str | int,
+    marginal: str | None = None,
+    *,
+    encoding: str | None = None,
+) -> Any:
+    """The `pm.Model` whose log density is the stair's objective.
+
+    On stair 5 it is the joint model, θ included, unless `marginal` names a route.
+    """
+    stair = stair_name(stair)
+    problem = Problem(bind(spec, table, encoding))
+    route = problem.route(stair, marginal or ("none" if stair == "bayes" else "auto"))
+    return problem.emit(stair, route).model
+
+
+def fit(
+    spec: Spec, table: Any, stair: str | int, marginal: str = "auto", seed: int | None = None, *,
+    encoding: str | None = None, **options: Any,
+) -> Fit:  # fmt: skip
+    """Fit one stair, by name or number.
+
+    Stair 5 takes `draws`, `tune`, `chains`, `method`, `target_accept` and `cores`; the others take
+    `max_iterations`. `encoding` is that of a file given by its path.
+    """
+    stair, settings = (
+        stair_name(stair),
+        _options(Options(), marginal=marginal or "auto", seed=seed, **options),
+    )
+    return _solved(Problem(bind(spec, table, encoding)), stair, settings)
+
+
+def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) -> Fit:
+    """The same spec, stair and options on other data, with default priors settled again.
+
+    It reuses the compiled densities, and emits its PyMC model only if `model` is asked for.
+    """
+    if not isinstance(fit, Fit):
+        raise SpecError(
+            f"refit takes a Fit, not {type(fit).__name__}. From a Ladder, use ladder[stair]."
+        )
+    problem = Problem(bind(fit.bound.declared, table, encoding))
+    return _solved(problem, fit.stair, _options(fit.options, **options), through_pymc=False)
+
+
+def climb(
+    spec: Spec, table: Any, stairs: Iterable[str | int] = STAIRS, marginal: str = "auto",
+    seed: int | None = None, *, encoding: str | None = None, **options: Any,
+) -> Ladder:  # fmt: skip
+    """Fit several stairs on one reduction of the table. A stair with no answer is recorded."""
+    asked = {stair_name(s) for s in ([stairs] if isinstance(stairs, str | int) else stairs)}
+    if not asked:
+        raise SpecError("`stairs` is empty. Name at least one, from 1 to 5.")
+    settings = _options(Options(), marginal=marginal or "auto", seed=seed, **options)
+    lower = replace(
+        settings, method="nuts", marginal="auto" if marginal == "none" else settings.marginal
+    )
+    problem = Problem(bind(spec, table, encoding))
+    if settings.marginal not in ("auto", "none"):
+        problem.routes.get(settings.marginal)
+    fits, failures = {}, {}
+    for stair in (stair for stair in STAIRS if stair in asked):
+        try:
+            fits[stair] = _solved(problem, stair, settings if stair == "bayes" else lower)
+        except (FitError, SpecError) as error:
+            if len(asked) == 1:
+                raise
+            failures[stair] = str(error)
+    if not fits:
+        raise FitError(
+            " ".join(f"On {stair_title(stair)}: {why}" for stair, why in failures.items())
+        )
+    return Ladder(fits, failures)
+
+
+def _options(base: Options, **changes: Any) -> Options:
+    known = [field.name for field in fields(Options)]
+    for name in changes.keys() - known:
+        raise SpecError(f"There is no option {name!r}. The nearest are {nearest(name, known)}.")
+    options = replace(base, **changes)
+    # A seed is always settled, so that a result's draws are the same whenever they are made.
+    return replace(
+        options, seed=secrets.randbits(62) if options.seed is None else int(options.seed)
+    )
+
+
+def _solved(problem: Problem, stair: str, options: Options, through_pymc: bool = True) -> Fit:
+    started = time.perf_counter()
+    solution = problem.solve(stair, options, through_pymc)
+    if solution.status == "unreliable":
+        warn(f"The fit on {stair_title(stair)} is unreliable. {solution.notes[0]}")
+    return Fit(problem, solution, options, time.perf_counter() - started)

@@ -1,0 +1,346 @@
+"""The result of one stair."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.values import Quantity, Values
+from bayes_ladder.errors import FitError, SpecError
+from bayes_ladder.marginals.route import Route
+from bayes_ladder.progress import progress
+from bayes_ladder.results import prediction, printing
+from bayes_ladder.results.posterior import Averaged, Collapsed, Conditional, Posterior, Sampled
+from bayes_ladder.results.quantities import Target, find_labels, sizes, target
+from bayes_ladder.spec.expressions import walk
+from bayes_ladder.spec.nodes import Param, Spec
+from bayes_ladder.stairs.averaging import likelihood_average, posterior_average
+from bayes_ladder.stairs.pair_modes import PairModes
+from bayes_ladder.stairs.problem import Problem
+from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers
+from bayes_ladder.stairs.sampler import refuse_too_many
+from bayes_ladder.stairs.solution import Options, Solution, exactly, stair_title
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def probability(value: Any, name: str = "prob") -> float:
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise SpecError(f"`{name}` must lie strictly between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)
+
+
+class Fit:
+    """Estimates, intervals, predictions and draws. All but the estimate are computed on first use."""
+
+    def __init__(
+        self, problem: Problem, solution: Solution, options: Options, seconds: float = 0.0
+    ) -> None:
+        self.problem, self.solution, self.options, self.seconds = (
+            problem,
+            solution,
+            options,
+            seconds,
+        )
+        self.bound = problem.bound
+        self.stair, self.route, self.status = solution.stair, solution.route, solution.status
+        #: log p(D | θ̂) on stairs 1 and 2, and log p(D | η̂) on stairs 3 and 4; otherwise None.
+        self.log_likelihood, self.log_evidence = solution.log_likelihood, solution.log_evidence
+        self.diagnostics = dict(solution.diagnostics)
+        self._tables: dict[Any, pd.DataFrame] = {}
+
+    @property
+    def spec(self) -> Spec:
+        """The spec with its default priors and its formula's terms settled."""
+        return self.bound.spec
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.solution.notes + self.bound.notes
+
+    @property
+    def model(self) -> Any:
+        """The `pm.Model` whose log density this stair maximised or sampled."""
+        return self.problem.emit(
+            self.stair, self.integrator if self.options.method == "nuts" else None
+        ).model
+
+    @cached_property
+    def integrator(self) -> Route | None:
+        """The route that integrated θ, if any did."""
+        integrates = self.route != "none" and self.stair not in ("ml", "map")
+        return self.problem.routes.get(self.route) if integrates else None
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        solution, route = self.solution, self.integrator
+        if self.stair in ("ml", "map"):
+            from bayes_ladder.results.profiles import JointProfile, PairProfile
+
+            modes = self.problem.modes(self.stair)
+            return PairProfile(modes) if isinstance(modes, PairModes) else JointProfile(modes)
+        if solution.draws is not None:
+            if solution.draws.shape[-1] == self.bound.layout.size or route is None:
+                return Sampled(self.bound, solution.draws)
+            return Collapsed(route.collapsed(flat=False), solution.draws)
+        assert route is not None
+        with progress("Averaging over η"):
+            if self.stair == "ml2":
+                return Averaged(likelihood_average(route, self.eta))
+            return Averaged(posterior_average(route, self.eta))
+
+    @cached_property
+    def plugged_in(self) -> Posterior:
+        """θ given η = η̂."""
+        if self.stair in ("ml", "map"):
+            return self.posterior
+        return Conditional(
+            self.integrator or self.problem.routes.get("auto"), self.eta[None], np.ones(1)
+        )
+
+    @cached_property
+    def vector(self) -> np.ndarray:
+        """The estimate in the layout's order, with the arithmetic's stand-ins for 0 and infinity."""
+        vector = self.solution.vector
+        if self.stair == "bayes" and isinstance(self.posterior, Conditional):
+            return np.where(np.isnan(vector), self.posterior.means(), vector)
+        return vector
+
+    @property
+    def eta(self) -> np.ndarray:
+        return self.vector[: self.bound.layout.n_eta]
+
+    @cached_property
+    def _reported(self) -> np.ndarray:
+        vector = exactly(self.vector)
+        vector[list(self.solution.limits)] = list(self.solution.limits.values())
+        return vector
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The variables that this stair estimates or holds."""
+        parts = self.bound.layout.eta + self.bound.layout.theta
+        if self.stair == "ml":
+            parts = free_hypers(self.bound) + estimated_params(self.bound, "ml")
+        elif self.stair == "ml2":
+            parts = evidence_hypers(self.bound) + self.bound.layout.theta
+        elif self.stair == "map":
+            parts = [
+                p
+                for p in parts
+                if p.is_param or not np.isnan(self.vector[self.bound.layout.start(p)])
+            ]
+        return list(dict.fromkeys(part.name for part in parts))
+
+    @cached_property
+    def point(self) -> xr.Dataset:
+        """Every named variable at the estimate; on stair 5, posterior means."""
+        from bayes_ladder.results.inference_data import dataset
+
+        point = dataset(self.bound, self._reported.copy(), self.names)
+        if self.solution.draws is not None:  # the mean of a correlation, not of its partials
+            for name in self.bound.layout.matrices:
+                point[self.bound.layout.names[name]].values = self.bound.layout.array(
+                    name, self.solution.draws
+                ).mean(axis=(0, 1))
+        return point
+
+    def target(self, name: str | None, kind: str = "level") -> Target:
+        """A variable that this stair estimates, as quantities with labels."""
+        found = target(self.bound, name, kind)
+        needed = {p.name for q in found.quantities for p in walk(q.expr) if isinstance(p, Element)}
+        layout = self.bound.layout
+        dropped = [
+            n
+            for n in needed
+            if n not in self.names and np.isnan(self.vector[layout.spans[n]]).all()
+        ]
+        if found.variable.name not in self.names or dropped:
+            raise SpecError(
+                f"{(dropped or [found.variable.name])[0]!r} is not estimated on {stair_title(self.stair)}, "
+                "which drops the priors that it belongs to. Use a higher stair."
+            )
+        return found
+
+    def at_point(self, quantity: Quantity) -> np.ndarray:
+        vector = self._reported if isinstance(quantity.expr, Element) else self._known
+        return exactly(Values(self.bound, vector[None], quantity.frame).full(quantity.expr)[0])
+
+    @cached_property
+    def _known(self) -> np.ndarray:
+        """`vector`, with NaN for the groups that this stair knows nothing about."""
+        is_theta = np.arange(len(self.vector)) >= self.bound.layout.n_eta
+        return np.where(np.isnan(self._reported) & is_theta, np.nan, self.vector)
+
+    def _columns(self, targets: list[Target], prob: float, plug_in: bool) -> dict[str, np.ndarray]:
+        posterior = self.plugged_in if plug_in else self.posterior
+        intervals = iter(
+            posterior.intervals([q for t in targets for q in t.quantities], probability(prob))
+        )
+        blocks = [
+            Target.rows(
+                [
+                    np.vstack([self.at_point(q), *exactly(np.broadcast_arrays(*next(intervals)))])
+                    for q in t.quantities
+                ]
+            )
+            for t in targets
+        ]
+        return dict(
+            zip(("estimate", "sd", "lower", "upper"), np.hstack([np.empty((4, 0)), *blocks]))
+        )
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """A row for each ungrouped scalar. An estimate on a boundary is inside its interval."""
+        if prob not in self._tables:
+            layout = self.bound.layout
+            names = [
+                name for name in self.names if not getattr(self.spec.variables[name], "by", ())
+            ]
+            targets = [target(self.bound, name) for name in names]
+            frame = pd.DataFrame(
+                self._columns(targets, prob, False), index=[i for t in targets for i in t.index]
+            )
+            for label, part in zip(frame.index, (part for t in targets for part in t.parts)):
+                if part.name in layout.matrices:
+                    below = np.tril_indices(len(layout.matrices[part.name].members), -1)
+                    frame.loc[label, "estimate"] = self.point[layout.names[part.name]].values[
+                        below
+                    ][part.index]
+                if self.status == "boundary":
+                    value = frame.loc[label, "estimate"]
+                    if layout.start(part) in self.solution.limits or value in (0, np.inf):
+                        frame.loc[label, ["lower", "upper"]] = (
+                            np.fmin(frame.lower[label], value),
+                            np.fmax(frame.upper[label], value),
+                        )
+            self._tables[prob] = frame
+        return self._tables[prob].copy()
+
+    def groups(
+        self, name: str | None = None, prob: float = 0.9, kind: str = "level", plug_in: bool = False
+    ) -> pd.DataFrame:
+        """A row for each group. Intervals average over η, unless `plug_in` holds it at η̂."""
+        found = self.target(name, kind)
+        if not isinstance(found.variable, Param):
+            raise SpecError(f"{name!r} is a Hyper, which has no groups. It is in summary().")
+        key = (found.variable.name, prob, kind, plug_in)
+        if key not in self._tables:
+            with progress("Summarising groups"), np.errstate(all="ignore"):
+                columns = {
+                    "n": found.rows([sizes(self.bound, part) for part in found.parts]),
+                    "raw": found.rows([self._raw(q) for q in found.quantities]),
+                    **self._columns([found], prob, plug_in),
+                    "shrinkage": exactly(
+                        found.rows([self._shrinkage(part) for part in found.parts])
+                    ),
+                }
+            self._tables[key] = pd.DataFrame(columns, index=found.index)
+        return self._tables[key].copy()
+
+    def _raw(self, quantity: Quantity) -> np.ndarray:
+        """The quantity on stair 1, with anything that stair drops taken from this one."""
+        raw = self.problem.unpooled
+        if raw is None:
+            return np.full(quantity.frame.size, np.nan)
+        count = self.bound.layout.n_eta
+        vector = np.append(np.where(np.isnan(raw[:count]), self.eta, raw[:count]), raw[count:])
+        return exactly(Values(self.bound, vector[None], quantity.frame).full(quantity.expr)[0])
+
+    def _shrinkage(self, part: Element) -> np.ndarray:
+        count = self.bound.layout.levels(part.by)
+        if self.stair == "ml":
+            return np.zeros(count)
+        route = self.integrator or self.problem.routes.first(("conjugate", "gaussian", "laplace"))
+        try:
+            return route.shrinkage(np.nan_to_num(self.eta, nan=1.0), part)  # type: ignore[union-attr]
+        except FitError:
+            return np.full(count, np.nan)
+
+    def predict(
+        self, table: Any, prob: float = 0.9, target: str = "observation",
+        quantiles: Sequence[float] | None = None, plug_in: bool = False, *,
+        observed: str | None = None, encoding: str | None = None,
+    ) -> pd.DataFrame:  # fmt: skip
+        """A row for each row of `table`: the mean, an interval, and a column `q0.99` for each
+        quantile asked for, of a new observation or with `target="mean"` of its true mean."""
+        levels = [
+            probability(q, "quantiles")
+            for q in np.atleast_1d(() if quantiles is None else quantiles).tolist()
+        ]
+        place = prediction.which_observed(self.bound, observed)
+        predictor = prediction.Predictor(
+            self.bound, self._known, None if plug_in else self.posterior, place, self.stair != "ml"
+        )
+        with progress("Predicting"):
+            return prediction.predict(predictor, table, probability(prob), target, levels, encoding)
+
+    @property
+    def draws_shape(self) -> tuple[int, int]:
+        draws = self.solution.draws
+        return (self.options.chains, self.options.draws) if draws is None else draws.shape[:2]  # type: ignore[return-value]
+
+    def joint_draws(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Draws by (chain, draw, position), the same on every call."""
+        shape, width = self.draws_shape, len(self.vector[positions])
+        count = shape[0] * shape[1]
+        refuse_too_many(
+            count, width, "Use groups() for summaries, and draws(name, labels) for chosen groups."
+        )
+        rng = np.random.default_rng([self.options.seed or 0, 1])
+        order = np.arange(count) if self.solution.draws is not None else rng.permutation(count)
+        draws, done = np.empty((count, width)), 0
+        with progress("Drawing", count) as report:
+            for batch in self.posterior.batches(count, rng):
+                draws[order[done : done + len(batch)]] = batch[:, positions]
+                report(done := done + len(batch))
+        return draws.reshape(*shape, width)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """Draws for ArviZ. On stairs 1 to 4 they come from that stair's approximation."""
+        from bayes_ladder.results.inference_data import dataset, tree
+
+        held = self.spec.held if self.stair == "map" else ()
+        posterior = dataset(
+            self.bound,
+            self.joint_draws(),
+            [n for n in self.names if n not in held],
+            ("chain", "draw"),
+        )
+        return tree(
+            self.bound, self.stair, self.options.method, posterior, self.solution.sample_stats
+        )
+
+    def draws(self, name: str | None = None, labels: Sequence[Any] | None = None) -> xr.DataArray:
+        """One Param's draws in chosen groups, for when `idata` would be too large."""
+        import xarray as xr
+
+        found, layout = self.target(name), self.bound.layout
+        name, by = found.variable.name, getattr(found.variable, "by", ())
+        axes, positions = layout.axes(name), layout.array(name, np.arange(layout.size))
+        if not by:
+            raise SpecError(f"{name!r} has no groups. Its draws are in idata, or from estimate().")
+        if labels is not None:
+            chosen = find_labels(self.bound, by, labels)
+            positions, axes[layout.names[by]] = positions[chosen], axes[layout.names[by]][chosen]
+        draws = self.joint_draws(positions.ravel()).reshape(*self.draws_shape, *positions.shape)
+        return xr.DataArray(
+            draws,
+            {dim: np.asarray(axis) for dim, axis in axes.items()},
+            ("chain", "draw", *axes),
+            name,
+        )
+
+    def __repr__(self) -> str:
+        return printing.text(printing.fit_blocks(self))
+
+    def _repr_html_(self) -> str:
+        return printing.markup(printing.fit_blocks(self))

@@ -1,0 +1,247 @@
+"""What a stair believes, as something to ask for marginals and for joint draws."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.values import Chance, Quantity, Values
+from bayes_ladder.marginals.route import Route
+from bayes_ladder.numerics.transport import stratified
+from bayes_ladder.results.marginal import Marginal, Mixture, Sample
+from bayes_ladder.spec.expressions import walk
+from bayes_ladder.stairs.averaging import Average, affordable_nodes
+from bayes_ladder.stairs.objective import Objective
+
+Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
+# Values held at once: in one batch of draws, and in the sample behind numerical summaries.
+BATCH, _SAMPLE = 4_000_000, 40_000_000
+
+
+def chance_for(bound: Bound, count: int, seed: int = 0) -> Chance:
+    """Quantiles for unseen groups; rows with the same new label share them."""
+
+    def chance(part: Element, codes: np.ndarray) -> np.ndarray:
+        distinct, place = np.unique(codes, return_inverse=True)
+        rng = np.random.default_rng([seed, bound.layout.start(part)])
+        return stratified(rng, count, len(distinct))[:, place]
+
+    return chance
+
+
+class Posterior(ABC):
+    #: How many draws `batches` gives when they are a sampler's own; None if it can give any number.
+    count: int | None = None
+
+    def __init__(self, bound: Bound) -> None:
+        self.bound, self.layout = bound, bound.layout
+
+    @abstractmethod
+    def batches(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Joint draws as whole vectors, a few million values at a time."""
+
+    def _slices(self, count: int) -> Iterator[slice]:
+        step = max(1, BATCH // self.layout.size)
+        return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+    @property
+    def sample_size(self) -> int:
+        return int(np.clip(_SAMPLE // self.layout.size, 200, self.count or 8000))
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """Fixed draws, for whatever has no closed form."""
+        return np.concatenate(list(self.batches(self.sample_size, np.random.default_rng(0))))
+
+    def sampled(self, quantity: Quantity) -> Sample:
+        chance = chance_for(self.bound, len(self.sample))
+        return Sample(Values(self.bound, self.sample, quantity.frame, chance).full(quantity.expr))
+
+    def closed_forms(self, quantities: list[Quantity]) -> list[Marginal | None]:
+        """Each quantity's marginal where that needs no draws of θ."""
+        return [None] * len(quantities)
+
+    def marginals(self, quantities: list[Quantity]) -> list[Marginal]:
+        with np.errstate(all="ignore"):
+            return [
+                found or self.sampled(q)
+                for q, found in zip(quantities, self.closed_forms(quantities))
+            ]
+
+    def intervals(self, quantities: list[Quantity], prob: float) -> list[Interval]:
+        """The standard deviation and the ends of the interval, for each quantity."""
+        with np.errstate(all="ignore"):
+            return [marginal.interval(prob) for marginal in self.marginals(quantities)]
+
+
+def spaced(total: int, count: int) -> np.ndarray:
+    return (np.arange(count) * total) // count
+
+
+class Sampled(Posterior):
+    """Draws of everything."""
+
+    def __init__(self, bound: Bound, draws: np.ndarray) -> None:
+        super().__init__(bound)
+        self.draws = draws.reshape(-1, draws.shape[-1])
+        self.count = len(self.draws)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        return self.draws
+
+    def batches(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        chosen = spaced(len(self.draws), count)
+        return (self.draws[chosen[rows]] for rows in self._slices(count))
+
+
+class Conditional(Posterior):
+    """θ given η from a route, mixed over weighted values of η."""
+
+    def __init__(self, route: Route, etas: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__(route.bound)
+        self.route, self._nodes = route, (etas, weights)
+
+    @property
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Few values of η and their weights, for averages of what depends smoothly on it."""
+        return self._nodes
+
+    @property
+    def cloud(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """Many values of η and their weights, for its own quantiles."""
+        return self.nodes
+
+    def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return resample(*self.nodes, count, rng)
+
+    def batches(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        return self._draw(self.etas(count, rng), rng)
+
+    def _draw(self, etas: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        for rows in self._slices(len(etas)):
+            with np.errstate(all="ignore"):
+                batch = self.route.draw(etas[rows], rng)
+            yield batch
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        return np.concatenate(list(self._draw(resample(*self.nodes, self.sample_size, rng), rng)))
+
+    def is_of_eta(self, quantity: Quantity) -> bool:
+        parts = [part for part in walk(quantity.expr) if isinstance(part, Element)]
+        return all(
+            not p.is_param and self.layout.start(p) not in self.route.absorbed for p in parts
+        )
+
+    def closed_forms(self, quantities: list[Quantity]) -> list[Marginal | None]:
+        found: list[Marginal | None] = [None] * len(quantities)
+        others = [at for at, quantity in enumerate(quantities) if not self.is_of_eta(quantity)]
+        for at in set(range(len(quantities))) - set(others):
+            etas, weights = self.cloud if quantities[at].frame.size < 100 else self.nodes
+            found[at] = Sample(
+                Values(self.bound, etas, quantities[at].frame).full(quantities[at].expr), weights
+            )
+        if others:
+            etas, weights = self.nodes
+            for at, law in zip(others, self.route.laws(etas, [quantities[at] for at in others])):
+                found[at] = None if law is None else Mixture(law, weights)
+        return found
+
+    def means(self) -> np.ndarray:
+        """The posterior mean of the whole vector."""
+        if self.route.name not in ("conjugate", "gaussian"):
+            return self.sample.mean(axis=0)
+        with np.errstate(all="ignore"):
+            return sum(weight * self.route.centre(eta) for eta, weight in zip(*self.nodes))
+
+
+def resample(
+    etas: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Systematic resampling, which keeps equal values adjacent."""
+    chosen = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count)
+    return etas[np.minimum(chosen, len(etas) - 1)]
+
+
+class Averaged(Conditional):
+    """Stairs 3 and 4: η by deterministic integration."""
+
+    def __init__(self, average: Average) -> None:
+        Posterior.__init__(self, average.route.bound)
+        self.route, self.average = average.route, average
+
+    @property
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.average.rule
+
+    @property
+    def cloud(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.average.cloud.etas, self.average.cloud.weights
+
+    def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        cloud = self.average.cloud
+        cost = self.route.work * (0.1 if self.route.name == "conjugate" else 1)
+        distinct = 2 ** int(np.log2(np.clip(2e9 / cost, 32, 2**15)))
+        weights = cloud.weights[:distinct]
+        return resample(cloud.etas[:distinct], weights / weights.sum(), count, rng)
+
+    def intervals(self, quantities: list[Quantity], prob: float) -> list[Interval]:
+        found = super().intervals(quantities, prob)
+        for at, quantity in enumerate(quantities):
+            part = quantity.expr
+            if isinstance(part, Element) and not self.average.has_variance(self.layout.start(part)):
+                found[at] = (np.full(1, np.inf), *found[at][1:])
+        return found
+
+
+class Collapsed(Conditional):
+    """Stair 5 on a route: the sampler's draws of η, and θ given each."""
+
+    def __init__(self, route: Route, draws: np.ndarray) -> None:
+        Posterior.__init__(self, route.bound)
+        self.route, self.draws = route, draws.reshape(draws.shape[0] * draws.shape[1], -1)
+        self.count = len(self.draws)
+
+    @property
+    def cloud(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.draws, None
+
+    def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.draws[spaced(len(self.draws), count)]
+
+    @cached_property
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
+        """An evenly spread subset of the draws, moved to have the mean and covariance of all."""
+        objective = Objective(self.route, self.draws[0], range(self.layout.n_eta), None, False)
+        if not objective.parts:
+            return self.draws[:1], np.ones(1)
+        count = int(
+            min(
+                np.clip(affordable_nodes(self.route), 32 + 4 * len(objective.parts), 1000),
+                len(self.draws),
+            )
+        )
+        xs = objective.coordinates(self.draws)
+        return objective.eta(thinned(xs, count, int(np.argmax(objective.is_spread)))), np.full(
+            count, 1 / count
+        )
+
+
+def thinned(points: np.ndarray, count: int, leading: int = 0) -> np.ndarray:
+    """`count` of the points, spread along one column, with the first two moments of them all."""
+    chosen = points[
+        np.argsort(points[:, leading])[spaced(len(points), count) + len(points) // (2 * count)]
+    ]
+    units = points.std(axis=0)
+    if count == len(points) or not units.all():
+        return chosen
+    few, every = ((x - x.mean(axis=0)) / units for x in (chosen, points))
+    roots = [
+        np.linalg.cholesky(x.T @ x / len(x) + 1e-12 * np.eye(len(units))) for x in (few, every)
+    ]
+    return points.mean(axis=0) + units * (roots[1] @ np.linalg.solve(roots[0], few.T)).T

@@ -1,0 +1,327 @@
+"""Five builders. Each emits a plain `pm.Model` whose log density is its stair's objective."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bayes_ladder.bind.algebra import Element, fold
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.tensors import Tensors, log_density, pymc_form
+from bayes_ladder.marginals.priors import lkj_terms
+from bayes_ladder.marginals.route import Route
+from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.expressions import Expr, walk
+from bayes_ladder.spec.nodes import Variable
+from bayes_ladder.stairs.op import LogMarginal
+from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, held_values
+
+
+@dataclass(frozen=True)
+class Centring:
+    """How far to centre each level of one scalar: 1 is centred and 0 non-centred.
+
+    `shift` is what the data cannot tell from it, such as the intercept, and `spread` is the
+    scale at which the sampled variable has the original's units.
+    """
+
+    weight: np.ndarray | float
+    shift: Expr | None = None
+    spread: np.ndarray | float = 1.0
+
+
+@dataclass
+class Emitted:
+    """A model, and each variable's tensor in it. `free` has those that are plain random variables."""
+
+    bound: Bound
+    model: Any = field(default_factory=lambda: pm.Model(model=None))
+    tensors: dict[Any, Any] = field(default_factory=dict)
+    free: dict[str, Any] = field(default_factory=dict)
+
+    def _shaped(self, name: str) -> dict[str, Any]:
+        axes = self.bound.layout.axes(name)
+        self.model.add_coords(
+            {dim: labels for dim, labels in axes.items() if dim not in self.model.coords}
+        )
+        return {"dims": tuple(axes)} if axes else {}
+
+    def _builder(self, variable: Variable, axes: int) -> Callable[[Expr], Any]:
+        by = getattr(variable, "by", ())
+        return functools.partial(Tensors(self.bound.level_frame(by), self.tensors, by), axes=axes)
+
+    def _potential(self, name: str, value: Any) -> None:
+        pm.Potential(self.bound.layout.spare_name(name), pt.as_tensor(value))
+
+    def _keep(self, variable: Variable, tensor: Any) -> None:
+        self.tensors[variable.name] = self.free[variable.name] = tensor
+
+    def hold(self, variable: Variable, eta: np.ndarray) -> None:
+        layout = self.bound.layout
+        is_matrix = variable.name in layout.matrices
+        value = eta[layout.spans[variable.name]] if is_matrix else layout.array(variable.name, eta)
+        self.tensors[variable.name] = pt.as_tensor(value)
+
+    def flat(self, variable: Variable) -> None:
+        """A variable whose log density is 0 on its prior's support."""
+        layout = self.bound.layout
+        name, (lower, upper) = layout.names[variable.name], self.bound.spec.supports[variable.name]
+        is_matrix = variable.name in layout.matrices
+        if is_matrix:
+            name, shaped = (
+                layout.spare_name(f"{name}_partials"),
+                {"shape": layout.widths[variable.name]},
+            )
+        else:
+            shaped = self._shaped(variable.name)  # type: ignore[assignment]
+        if math.isfinite(upper - lower):
+            tensor = pm.Uniform(name, lower, upper, **shaped)
+            span = layout.spans[variable.name]
+            if upper - lower != 1:
+                self._potential(f"{name}_width", (span.stop - span.start) * math.log(upper - lower))
+        elif upper == math.inf and lower in (0, -math.inf):
+            tensor = (pm.HalfFlat if lower == 0 else pm.Flat)(name, **shaped)
+        else:
+            ends = [None if math.isinf(end) else end for end in (lower, upper)]
+            start = np.full(
+                layout.array(variable.name, np.empty(layout.size)).shape,
+                lower + 1 if ends[1] is None else upper - 1,
+            )
+            tensor = pm.Flat(
+                name, transform=pm.distributions.transforms.Interval(*ends), initval=start, **shaped
+            )
+        self._keep(variable, tensor)
+        if is_matrix:
+            self._correlations(variable, tensor)
+
+    def _correlations(self, variable: Variable, partials: Any) -> None:
+        block = self.bound.layout.matrices[variable.name]
+
+        def build(expr: Expr) -> Any:
+            return fold(
+                expr, lambda part: partials[part.index] if isinstance(part, Element) else None, pt
+            )
+
+        size = len(block.members)
+        factor = pt.stack(
+            [pt.stack([*map(build, row), *[0.0] * (size - len(row))]) for row in block.factor()]
+        )
+        pm.Deterministic(
+            self.bound.layout.names[variable.name],
+            pt.dot(factor, factor.T),
+            **self._shaped(variable.name),
+        )
+
+    def with_prior(self, variable: Variable, as_partials: bool = False) -> None:
+        layout = self.bound.layout
+        name, parts = layout.names[variable.name], layout.elements(variable)
+        chained = [self.bound.chained_priors.get(part) for part in parts]
+        correlated = chained != [self.bound.priors.get(part) for part in parts]
+        if (
+            not variable.prior.family.proper
+            or variable.name in layout.matrices
+            or (correlated and variable.shape)
+        ):
+            self.flat(variable)
+        else:
+            prior = chained[0] if correlated else variable.prior
+            family, args = pymc_form(prior, self._builder(variable, len(variable.shape)))  # type: ignore[arg-type]
+            return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
+        if variable.name in layout.matrices:
+            exponents, constant = lkj_terms(
+                variable.prior, len(layout.matrices[variable.name].members), as_partials
+            )
+            partials = self.tensors[variable.name]
+            self._potential(
+                f"{name}_prior", (exponents * pt.log1p(-(partials**2))).sum() + constant
+            )
+        elif correlated:
+            build = self._builder(variable, 0)
+            densities = [
+                log_density(prior, build(part), build).sum() for part, prior in zip(parts, chained)
+            ]  # type: ignore[arg-type]
+            self._potential(f"{name}_prior", pt.add(*densities))
+        return None
+
+    def recentred(self, variable: Variable, centrings: dict[Element, Centring]) -> None:
+        """Sample a shifted and rescaled variable from the same family, and derive this one."""
+        layout, parts = self.bound.layout, self.bound.layout.elements(variable)
+        name, shaped = layout.names[variable.name], self._shaped(variable.name)
+        chained = self.bound.chained_priors
+        if len(parts) > 1 and all(
+            chained[p] == self.bound.priors[p] and centrings[p].shift is None for p in parts
+        ):
+            shape = layout.array(variable.name, np.empty(layout.size)).shape
+            weights, spreads = (
+                np.stack(
+                    [
+                        np.broadcast_to(getattr(centrings[p], key), layout.levels(p.by))
+                        for p in parts
+                    ],
+                    -1,
+                ).reshape(shape)
+                for key in ("weight", "spread")
+            )
+            build = self._builder(variable, len(variable.shape))
+            value = self._raw(
+                f"{name}_raw", variable.prior, Centring(weights, None, spreads), build, shaped
+            )
+        else:
+            by_level = {"dims": shaped["dims"][:1]} if parts[0].by else {}
+            for part in parts:
+                label = f"{name}_raw" + f"_{part.index}" * bool(variable.shape)
+                self.tensors[part] = self._raw(
+                    label, chained[part], centrings[part], self._builder(variable, 0), by_level
+                )
+            value = self.tensors[parts[0]]
+            if variable.shape:
+                value = pt.stack([self.tensors[part] for part in parts], -1).reshape(
+                    (*value.shape, *variable.lengths)
+                )
+        self.tensors[variable.name] = pm.Deterministic(name, value, **shaped)
+
+    def _raw(
+        self, name: str, prior: Distribution, centring: Centring, build: Any, shaped: dict[str, Any]
+    ) -> Any:
+        name = self.bound.layout.spare_name(name)
+        shift = 0.0 if centring.shift is None else build(centring.shift)
+        if not prior.family.proper:
+            return pm.Flat(name, **shaped) - shift
+        family, args = pymc_form(prior, build)
+        location, scale = prior.family.location or "mu", prior.family.scale or "sigma"
+        is_log = prior.name == "LogNormal"
+        centre, anchor = args[location], centring.weight * (args[location] + shift)
+        stretch = (
+            1.0
+            if np.all(centring.weight == 1)
+            else (args[scale] / centring.spread) ** (1 - centring.weight)
+        )
+        raw = (pm.Normal if is_log else family)(
+            name, **args | {location: anchor, scale: args[scale] / stretch}, **shaped
+        )
+        value = centre + stretch * (raw - anchor)
+        return pt.exp(value) if is_log else value
+
+    def observe(self) -> None:
+        for item, frame in zip(self.bound.spec.observed, self.bound.frames):
+            name, build = self.bound.layout.names[item], Tensors(frame, self.tensors)
+            y = frame.column(item.response)
+
+            def by_row(expr: Expr, build: Tensors = build) -> Any:
+                value = build(expr)
+                return value[:, 0] if value.ndim == 2 else value
+
+            if frame.frequency is None:
+                family, args = pymc_form(item.likelihood, by_row)
+                family(
+                    name,
+                    **args,
+                    observed=y.astype(np.int64) if item.likelihood.family.discrete else y,
+                )
+            else:
+                pm.Potential(name, frame.frequency * log_density(item.likelihood, y, by_row))
+            if frame.table.constant:
+                self._potential(f"{name}_constant", frame.table.constant)
+
+    def integrate(self, route: Route) -> None:
+        eta = [pt.atleast_1d(self.tensors[hyper.name]).ravel() for hyper in self.bound.spec.hypers]
+        self._potential(
+            "log_marginal", LogMarginal(route)(pt.concatenate(eta) if eta else np.empty(0))[0]
+        )
+
+
+def _emitting(builder: Callable[..., None]) -> Callable[..., Emitted]:
+    @functools.wraps(builder)
+    def emit(bound: Bound, *args: Any) -> Emitted:
+        with GRAPH_LOCK:
+            emitted = Emitted(bound)
+            with emitted.model:
+                builder(emitted, *args)
+        return emitted
+
+    return emit
+
+
+def _modes(emitted: Emitted, stair: str, declare: Callable[[Variable], None]) -> None:
+    bound = emitted.bound
+    eta = held_values(bound, stair)
+    estimated = {part.name for part in free_hypers(bound) + estimated_params(bound, stair)}
+    for variable in bound.spec.hypers + bound.spec.params:
+        if variable.name in estimated:
+            declare(variable)
+        elif variable in bound.spec.hypers:
+            emitted.hold(variable, eta)
+    emitted.observe()
+
+
+@_emitting
+def ml(emitted: Emitted) -> None:
+    """Stair 1: p(D | θ)."""
+    _modes(emitted, "ml", emitted.flat)
+
+
+@_emitting
+def map_(emitted: Emitted) -> None:
+    """Stair 2: p(D | θ) p(θ | η₀)."""
+    _modes(emitted, "map", emitted.with_prior)
+
+
+@_emitting
+def ml2(emitted: Emitted, route: Route) -> None:
+    """Stair 3: ∫ p(D | θ) p(θ | η) dθ."""
+    used = {part.name for part in evidence_hypers(emitted.bound)}
+    for hyper in emitted.bound.spec.hypers:
+        if hyper.name in used:
+            emitted.flat(hyper)
+        else:
+            emitted.hold(hyper, np.ones(emitted.bound.layout.n_eta))
+    emitted.integrate(route)
+
+
+@_emitting
+def map2(emitted: Emitted, route: Route) -> None:
+    """Stair 4: the same, times p(η)."""
+    for hyper in emitted.bound.spec.hypers:
+        emitted.with_prior(hyper)
+    emitted.integrate(route)
+
+
+@_emitting
+def bayes(emitted: Emitted, route: Route | None, centrings: dict[Element, Centring]) -> None:
+    """Stair 5: p(θ, η | D), or with a route p(η | D)."""
+    spec, layout = emitted.bound.spec, emitted.bound.layout
+    pending = list(spec.hypers if route else spec.hypers + spec.params)
+
+    def declare(variable: Variable) -> None:
+        if variable not in pending:
+            return
+        pending.remove(variable)
+        parts = layout.elements(variable)
+        chained = emitted.bound.chained_priors
+        needs = [
+            *variable.parents,
+            *(arg for p in parts if p in chained for arg in chained[p].args),
+        ]
+        needs += [
+            centrings[p].shift for p in parts if p in centrings and centrings[p].shift is not None
+        ]  # type: ignore[misc]
+        for other in walk(*needs):
+            if isinstance(other, Variable | Element):
+                declare(spec.variables[other.name])
+        if parts[0] in centrings:
+            emitted.recentred(variable, centrings)
+        else:
+            emitted.with_prior(variable, as_partials=True)
+
+    while pending:
+        declare(pending[0])
+    if route is None:
+        emitted.observe()
+    else:
+        emitted.integrate(route)

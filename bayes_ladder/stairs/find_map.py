@@ -1,0 +1,51 @@
+"""Run `pm.find_MAP` on an emitted model, from and to the flat vector of its variables."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayes_ladder.bind.tensors import QUICK
+from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.stairs.builders import Emitted
+
+
+def find_map(
+    emitted: Emitted, vector: np.ndarray, covariance: np.ndarray | None = None
+) -> np.ndarray:
+    """A few steps from a start that is already near the top.
+
+    `covariance` is the inverse Hessian over the free variables' unconstrained values, in the
+    layout's order. It gives PyMC's optimiser the scaling that it lacks.
+    """
+    layout = emitted.bound.layout
+    if not emitted.free:
+        return vector
+    start = {
+        variable.name: vector[layout.spans[name]]
+        if name in layout.matrices
+        else layout.array(name, vector)
+        for name, variable in emitted.free.items()
+    }
+    search: dict[str, Any] = {"method": "L-BFGS-B", "maxiter": 1, "maxls": 2}
+    if covariance is not None:
+        search = {
+            "method": "BFGS",
+            "maxiter": 1,
+            "hess_inv0": covariance,
+            "gtol": 1e-12,
+            "c1": 1e-8,
+            "c2": 0.999,
+        }
+    # Its warnings are about stopping early, which is asked of it: the caller polishes and audits.
+    with GRAPH_LOCK, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        found = pm.find_MAP(
+            model=emitted.model, initvals=start, jitter=False, return_inferencedata=False,
+            progressbar=False, compile_kwargs=dict(QUICK), **search,
+        )  # fmt: skip
+    result = vector.copy()
+    for name, variable in emitted.free.items():
+        result[layout.spans[name]] = np.ravel(found[variable.name])
+    return result

@@ -1,0 +1,131 @@
+"""One bound model on any stair: its PyMC model, and its solution."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.errors import FitError, SpecError
+from bayes_ladder.marginals.choose import EXACT, Routes
+from bayes_ladder.marginals.conjugate import Conjugate
+from bayes_ladder.marginals.route import Route
+from bayes_ladder.progress import progress
+from bayes_ladder.stairs import evidence, sampler
+from bayes_ladder.stairs.pair_modes import PairModes, has_closed_modes
+from bayes_ladder.stairs.solution import Options, Solution, stair_title
+
+
+class Problem:
+    """Holds what the stairs of one ladder share. PyMC is imported when a model is first emitted."""
+
+    def __init__(self, bound: Bound) -> None:
+        self.bound, self.routes = bound, Routes(bound)
+        self._modes: dict[str, Any] = {}
+        self._models: dict[tuple[str, str], Any] = {}
+
+    def route(self, stair: str, marginal: str) -> Route | None:
+        """The route that integrates θ on this stair, if any does."""
+        if stair in ("ml", "map"):
+            if marginal not in ("auto", "none"):
+                self.routes.get(marginal)
+            return None
+        if stair == "bayes" and marginal in ("auto", "none"):
+            return self.routes.first(EXACT) if marginal == "auto" else None
+        return self.routes.get(marginal)
+
+    @cached_property
+    def pilot(self) -> Any:
+        from bayes_ladder.stairs.centring import pilot
+
+        return pilot(self.routes)
+
+    def emit(self, stair: str, route: Route | None) -> Any:
+        from bayes_ladder.stairs import builders
+
+        key = stair, route.name if route else "none"
+        if key not in self._models:
+            if stair in ("ml", "map"):
+                emitted = (builders.ml if stair == "ml" else builders.map_)(self.bound)
+            elif stair == "bayes":
+                emitted = builders.bayes(self.bound, route, {} if route else self.pilot.centrings)
+            else:
+                emitted = (builders.ml2 if stair == "ml2" else builders.map2)(self.bound, route)
+            self._models[key] = emitted
+        return self._models[key]
+
+    def modes(self, stair: str, steps: int = Options.max_iterations) -> Any:
+        if stair not in self._modes:
+            route = self.routes.attempt("conjugate")
+            if isinstance(route, Conjugate) and has_closed_modes(route):
+                self._modes[stair] = PairModes(route, stair, steps)
+            else:
+                from bayes_ladder.stairs.modes import JointModes
+
+                self._modes[stair] = JointModes(self.bound, stair, steps)
+        return self._modes[stair]
+
+    @cached_property
+    def unpooled(self) -> np.ndarray | None:
+        """Stair 1's estimate, NaN where a group's own rows do not determine it; None if it has none."""
+        route, layout = self.routes.attempt("conjugate"), self.bound.layout
+        if isinstance(route, Conjugate):
+            return np.append(
+                np.full(layout.n_eta, np.nan),
+                np.where(route.pair.amount > 0, route.pair.raw, np.nan),
+            )
+        try:
+            modes = self.modes("ml")
+            solution = modes.solution()
+        except FitError:
+            return None
+        vector = solution.vector.copy()
+        for part in modes.parts:
+            if part.by:
+                vector[layout.positions(part)[modes.undetermined(part)]] = np.nan
+        return vector
+
+    def solve(self, stair: str, options: Options, through_pymc: bool = True) -> Solution:
+        """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model."""
+        if stair == "bayes":
+            return self._sample(options)
+        if options.method != "nuts":
+            raise SpecError(
+                f"method={options.method!r} belongs to stair 5, not {stair_title(stair)}."
+            )
+        with progress(f"Fitting {stair_title(stair)}"):
+            route = self.route(stair, options.marginal)
+            if route is None:
+                return self._maximise(stair, options, through_pymc)
+            emit = (lambda: self.emit(stair, route)) if through_pymc else None
+            return evidence.solve(route, stair, options.max_iterations, emit)
+
+    def _maximise(self, stair: str, options: Options, through_pymc: bool) -> Solution:
+        modes = self.modes(stair, options.max_iterations)
+        solution = modes.solution()
+        smooth = (
+            solution.status == "converged"
+            and not solution.limits
+            and getattr(modes, "penalty", None) is None
+        )
+        if not (through_pymc and smooth):
+            return solution
+        from bayes_ladder.stairs.find_map import find_map
+
+        return modes.audited(solution, lambda vector: find_map(self.emit(stair, None), vector))
+
+    def _sample(self, options: Options) -> Solution:
+        if options.method != "nuts":
+            from bayes_ladder.stairs.approximations import approximate
+
+            return approximate(self, options)
+        route = self.route("bayes", options.marginal)
+        if route is None:
+            sampler.cautions(self.bound)
+            return sampler.sample_joint(self.emit("bayes", None), self.pilot.vectors, options)
+        solution = sampler.sample_marginal(route, options)
+        if route.exact:
+            return solution
+        note = "These are draws from Laplace's approximation to the marginal, as asked."
+        return replace(solution, notes=(*solution.notes, note))
