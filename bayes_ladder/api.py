@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
-from bayes_ladder.bind.bound import bind
+from bayes_ladder.bind.sources import bind_source
 from bayes_ladder.errors import FitError, SpecError, nearest, warn
 from bayes_ladder.results.fit import Fit
 from bayes_ladder.results.ladder import Ladder
@@ -28,7 +28,7 @@ def build(
     On stair 5 it is the joint model, θ included, unless `marginal` names a route.
     """
     stair = stair_name(stair)
-    problem = Problem(bind(spec, table, encoding))
+    problem = Problem(bind_source(spec, table, encoding))
     route = problem.route(stair, marginal or ("none" if stair == "bayes" else "auto"))
     return problem.emit(stair, route).model
 
@@ -46,7 +46,7 @@ def fit(
         stair_name(stair),
         _options(Options(), marginal=marginal or "auto", seed=seed, **options),
     )
-    return _solved(Problem(bind(spec, table, encoding)), stair, settings)
+    return _solved(Problem(bind_source(spec, table, encoding)), stair, settings)
 
 
 def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) -> Fit:
@@ -58,7 +58,7 @@ def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) 
         raise SpecError(
             f"refit takes a Fit, not {type(fit).__name__}. From a Ladder, use ladder[stair]."
         )
-    problem = Problem(bind(fit.bound.declared, table, encoding))
+    problem = Problem(bind_source(fit.bound.declared, table, encoding))
     return _solved(problem, fit.stair, _options(fit.options, **options), through_pymc=False)
 
 
@@ -74,7 +74,7 @@ def climb(
     lower = replace(
         settings, method="nuts", marginal="auto" if marginal == "none" else settings.marginal
     )
-    problem = Problem(bind(spec, table, encoding))
+    problem = Problem(bind_source(spec, table, encoding))
     if settings.marginal not in ("auto", "none"):
         problem.routes.get(settings.marginal)
     fits, failures = {}, {}
