@@ -15,7 +15,7 @@ from bayes_ladder.bind.frames import ONE_ROW, By, Frame
 from bayes_ladder.bind.layout import Layout
 from bayes_ladder.bind.terms import settle_terms
 from bayes_ladder.bind.validate import enforce, finite_rules, link_of, rules, silence
-from bayes_ladder.errors import DataError, SpecError
+from bayes_ladder.errors import DataError, SpecError, warn
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Col, Expr, Is, Matrix, number, total
 from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
@@ -34,6 +34,8 @@ class Bound:
     frames: tuple[Frame, ...]
     layout: Layout
     notes: tuple[str, ...] = ()
+    #: The values of η in an updated fit, which no stair may move.
+    frozen: np.ndarray | None = None
     _level_frames: dict[By, Frame] = field(default_factory=dict, repr=False)
 
     @property
@@ -163,7 +165,8 @@ class _InMemory:
         return self.frame.table.count
 
 
-def bind(declared: Spec, source: Any, encoding: str | None = None) -> Bound:
+def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool = False) -> Bound:
+    """`quiet` is for rows whose missing values have been reported before."""
     if not isinstance(declared, Spec):
         raise SpecError(
             f"The first argument must be a Spec, not {type(declared).__name__}. "
@@ -171,6 +174,8 @@ def bind(declared: Spec, source: Any, encoding: str | None = None) -> Bound:
         )
     table = load(source, observed_needs(*declared.observed), encoding)
     table, masks, notes = complete_rows(declared.observed, table)
+    if notes and not quiet:
+        warn(" ".join(notes))
     spec = settle_terms(declared, _InMemory(Frame(table)))
     return assemble(declared, spec, table, masks, notes)
 

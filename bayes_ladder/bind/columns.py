@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bayes_ladder.errors import DataError, warn
+from bayes_ladder.errors import DataError
 from bayes_ladder.spec.expressions import Col, Expr, Is, Term, is_op
 from bayes_ladder.spec.nodes import Observed, Param, Variable
 from bayes_ladder.tables.load import Needs
@@ -85,8 +85,6 @@ def complete_rows(
             notes.append(left_out(item.name, int((~mask).sum()), counts))
             if not mask.any():
                 raise DataError(f"No complete row is left. {notes[-1]} Fill or drop those columns.")
-    if notes:
-        warn(" ".join(notes))
     if any(mask is None for mask in masks):
         return table, masks, notes
     kept = np.flatnonzero(np.logical_or.reduce(masks))  # type: ignore[arg-type]

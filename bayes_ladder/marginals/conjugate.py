@@ -102,6 +102,10 @@ class Conjugate(Route):
         return self.work - 2.7e4
 
     @property
+    def draw_work(self) -> float:
+        return 1.0  # every draw has its own η at no extra cost
+
+    @property
     def law_work(self) -> float:
         return super().law_work if isinstance(self.pair, NormalPair) else 6e3 * self.pair.distinct
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.bind.algebra import fold
-from bayes_ladder.numerics.programs import GRAPH_LOCK, Program, gradients
+from bayes_ladder.numerics.programs import GRAPH_LOCK, Program, gradients, whole_powers_as_products
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Expr, node
 
@@ -67,7 +67,7 @@ class Density:
         )
         if self.form.used is not None:
             density = density + log_density(self.form.used, build(self.form.value), build)
-        return inputs, rewrite_pregrad(density)
+        return inputs, whole_powers_as_products(rewrite_pregrad(density))
 
     @functools.cache  # noqa: B019  (densities themselves are cached for good)
     def _program(self, order: int) -> Program:

@@ -66,6 +66,10 @@ class Laplace(Route):
     def starts(self) -> list[np.ndarray]:
         return [self._guess.copy()]
 
+    def collapsed(self, flat: bool) -> Route:
+        """A fresh copy, so that averages do not depend on what was evaluated before."""
+        return type(self)(self.bound, self.joint)
+
     def mode(self, eta: np.ndarray) -> Top | None:
         """The conditional mode, found from the last one unless the first start is higher."""
         last, count = self._last, self.layout.n_eta

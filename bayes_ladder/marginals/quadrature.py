@@ -112,6 +112,7 @@ class Quadrature(Laplace):
             1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)
         )
         self._pieces: list[_Piece] = []
+        self._widest = np.zeros(len(self.spreads))
         self._checked = np.full(self.layout.n_eta, np.nan)
         #: How far the last two rules still differ, summed over blocks that ran out of rules.
         self.unsettled = 0.0
@@ -241,8 +242,11 @@ class Quadrature(Laplace):
         return changed
 
     def _evaluate(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
-        wider = any((eta[s.index] / self._checked[s.index]) ** s.power > 2.0 for s in self.spreads)
-        if wider or not self._pieces:
+        variances = np.array([eta[s.index] ** s.power for s in self.spreads])
+        if (
+            not self._pieces or (variances > 2 * self._widest).any()
+        ):  # wider priors need finer rules
+            self._widest = np.maximum(self._widest, variances)
             self.refine(eta)
         top = self.mode(eta)
         if top is None:
@@ -264,56 +268,73 @@ class Quadrature(Laplace):
     def log_marginals(self, etas: np.ndarray) -> np.ndarray:
         return np.array([self._evaluate(eta, None) for eta in etas])
 
+    @property
+    def draw_work(self) -> float:
+        return (
+            self.work
+            + len(self._rungs) * 20 * 100.0 ** self._sizes.max()
+            + self.joint.work * 20.0 ** self._sizes.max() / 3
+        )
+
     def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
         """Invert each block's distribution function, tabulated on fine cells."""
         if not self._pieces:
             self.refine(top.point.vector[: self.layout.n_eta])
         offsets = np.empty((count, len(top.step)))
+        chances = stratified(rng, count, len(self._rungs))
+        across = rng.random(chances.shape) if self._sizes.max() == 2 else chances
         for piece in self._pieces:
-            size = piece.unknowns.shape[1]
-            nodes, upsample, centres, width, stretched = _cells(size, piece.rung)
-            roots = self._roots(top, piece)
-            heights = self._heights(top, piece, roots, nodes, 0)[0]
-            heights -= heights.max(axis=0)
-            heights = heights if upsample is None else upsample @ np.maximum(heights, -200)
-            if stretched:
-                heights += np.log(np.cosh(centres)).sum(axis=0)[:, None]
-            mass = np.exp(heights - heights.max(axis=0)).T
-            mass /= mass.sum(axis=1, keepdims=True)
-            ends = np.cumsum(mass)
-            wanted = stratified(rng, count, len(mass)) + np.arange(len(mass))
+            size, roots = piece.unknowns.shape[1], self._roots(top, piece)
+            cells = _cells(size, piece.rung)
+            mass = cells.masses(self._heights(top, piece, roots, cells.nodes, 0)[0])
+            ends, wanted = np.cumsum(mass), chances[:, piece.blocks] + np.arange(len(mass))
             lowest = np.arange(len(mass)) * mass.shape[1]
             cell = np.clip(np.searchsorted(ends, wanted), lowest, lowest + mass.shape[1] - 1)
-            within = rng.random((size, *cell.shape))
-            within[-1] = np.clip(1 - (ends[cell] - wanted) / (mass.ravel()[cell] + 1e-300), 0, 1)
-            scores = centres[:, cell - lowest] + width * (within - 0.5)
-            scores = np.sinh(scores) if stretched else scores
+            along = np.clip(1 - (ends[cell] - wanted) / (mass.ravel()[cell] + 1e-300), 0, 1)
+            within = np.array([across[:, piece.blocks], along][-size:])
+            scores = cells.stretch(cells.centres[:, cell - lowest] + cells.width * (within - 0.5))
             offsets[:, piece.unknowns] = np.einsum("bkd,dnb->nbk", roots, scores)
         return offsets
 
 
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """Equal cells in t, for x = bend × sinh(t / bend). The density is evaluated at `nodes`;
+    `spline`, if they are fewer than the cells, interpolates along each axis."""
+
+    nodes: np.ndarray
+    centres: np.ndarray
+    width: float
+    bend: float
+    spline: np.ndarray | None
+
+    def stretch(self, t: np.ndarray) -> np.ndarray:
+        return self.bend * np.sinh(t / self.bend)
+
+    def masses(self, heights: np.ndarray) -> np.ndarray:
+        """By (block, cell), from log densities by (node, block)."""
+        drops = np.minimum(heights.max(axis=0) - heights, 1e6).T
+        if self.spline is not None:
+            # A cliff would make the spline ring, so large drops are compressed on the way.
+            soft = np.log1p(drops / 30).reshape(len(drops), *[len(self.spline)] * len(self.centres))
+            soft = soft @ self.spline if soft.ndim == 2 else self.spline.T @ soft @ self.spline
+            drops = 30 * np.expm1(soft.reshape(len(drops), -1))
+        mass = np.exp(-drops) * np.cosh(self.centres / self.bend).prod(axis=0)
+        return mass / mass.sum(axis=1, keepdims=True)
+
+
 @functools.cache
-def _cells(size: int, rung: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray, float, bool]:
-    """Nodes to evaluate; a map from them to the cells, if they differ; the cells' centres and
-    width; and whether those are before a sinh map."""
-    if rung >= 3:
-        step = _STEPS[size][max(rung - len(_HERMITE), 2 if size == 1 else 3)]
-        reach = _REACH[size] if rung >= len(_HERMITE) else 4.0
-        t = np.arange(-reach, reach + step / 2, step)
+def _cells(size: int, rung: int) -> _Cells:
+    if rung >= len(_HERMITE):
+        step = _STEPS[size][max(rung - len(_HERMITE), 2)]
+        t = np.arange(-_REACH[size], _REACH[size] + step / 2, step)
         centres = _grid(t, t, size)[0]
-        return np.sinh(centres), None, centres, step, True
-    # Nearly normal blocks are smooth enough to interpolate from a few nodes.
-    coarse, fine = (
-        6.5 * np.cos(np.pi * np.arange(11) / 10),
-        np.linspace(-6.5, 6.5, 131 if size == 1 else 53),
-    )
-    vander = np.polynomial.chebyshev.chebvander
-    upsample = vander(fine / 6.5, 10) @ np.linalg.inv(vander(coarse / 6.5, 10))
-    upsample = upsample if size == 1 else np.kron(upsample, upsample)
-    return (
-        _grid(coarse, coarse, size)[0],
-        upsample,
-        _grid(fine, fine, size)[0],
-        float(fine[1] - fine[0]),
-        False,
-    )
+        return _Cells(np.sinh(centres), centres, step, 1.0, None)
+    from scipy.interpolate import CubicSpline
+
+    reach = 5.0 if rung < 3 else 6.0
+    coarse = np.linspace(-reach, reach, (13 if rung < 3 else 21) + 4 * (size == 1))
+    fine = np.linspace(-reach, reach, 161 if size == 1 else 61)
+    spline = CubicSpline(coarse, np.eye(len(coarse)))(fine).T
+    nodes = 3 * np.sinh(_grid(coarse, coarse, size)[0] / 3)
+    return _Cells(nodes, _grid(fine, fine, size)[0], float(fine[1] - fine[0]), 3.0, spline)

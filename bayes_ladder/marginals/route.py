@@ -58,6 +58,11 @@ class Route(ABC):
         return self.work / 2
 
     @property
+    def draw_work(self) -> float:
+        """The same for each distinct η of `draw`."""
+        return self.work
+
+    @property
     def law_work(self) -> float:
         """The same for the quantiles of every group, at one η."""
         return 200.0 * self.layout.size

@@ -136,6 +136,23 @@ def gradients(cost: Any, inputs: Sequence[Any]) -> list[Any]:
     )
 
 
+def whole_powers_as_products(graph: Any) -> Any:
+    """Repeated derivatives of x ** 2 reach 0 × x ** −1, which is NaN at 0; those of x * x do not."""
+    import pytensor.tensor as pt
+    from pytensor.graph.rewriting.basic import in2out, node_rewriter
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    @node_rewriter([pt.pow])
+    def multiply(fgraph: Any, node: Any) -> list[Any] | None:
+        base, exponent = node.inputs
+        values = np.unique(getattr(exponent, "data", ()))
+        if len(values) != 1 or values[0] not in (2, 3, 4) or base.type != node.outputs[0].type:
+            return None
+        return [pt.mul(*[base] * int(values[0]))]
+
+    return rewrite_graph(graph, include=(), custom_rewrite=in2out(multiply))
+
+
 @functools.lru_cache(maxsize=256)
 def is_elementwise(fn: Callable[..., Any], count: int) -> bool:
     """Whether a PyTensor function treats each position of its arguments alone."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +17,17 @@ from bayes_ladder.errors import FitError, SpecError
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.progress import progress
 from bayes_ladder.results import prediction, printing
-from bayes_ladder.results.posterior import Averaged, Collapsed, Conditional, Posterior, Sampled
+from bayes_ladder.results.posterior import (
+    Averaged,
+    Collapsed,
+    Conditional,
+    Frozen,
+    Posterior,
+    Sampled,
+)
 from bayes_ladder.results.quantities import Target, find_labels, sizes, target
 from bayes_ladder.spec.expressions import walk
-from bayes_ladder.spec.nodes import Param, Spec
+from bayes_ladder.spec.nodes import Hyper, Param, Spec
 from bayes_ladder.stairs.averaging import likelihood_average, posterior_average
 from bayes_ladder.stairs.pair_modes import PairModes
 from bayes_ladder.stairs.problem import Problem
@@ -43,12 +51,11 @@ class Fit:
     def __init__(
         self, problem: Problem, solution: Solution, options: Options, seconds: float = 0.0
     ) -> None:
-        self.problem, self.solution, self.options, self.seconds = (
-            problem,
-            solution,
-            options,
-            seconds,
-        )
+        if solution.nodes is not None and problem.bound.frozen is None:
+            eta = solution.vector[: problem.bound.layout.n_eta]
+            problem = Problem(replace(problem.bound, frozen=eta))
+        self.problem, self.solution = problem, solution
+        self.options, self.seconds = options, seconds
         self.bound = problem.bound
         self.stair, self.route, self.status = solution.stair, solution.route, solution.status
         #: log p(D | θ̂) on stairs 1 and 2, and log p(D | η̂) on stairs 3 and 4; otherwise None.
@@ -86,6 +93,8 @@ class Fit:
 
             modes = self.problem.modes(self.stair)
             return PairProfile(modes) if isinstance(modes, PairModes) else JointProfile(modes)
+        if solution.nodes is not None and route is not None:
+            return Frozen(route, solution)
         if solution.draws is not None:
             if solution.draws.shape[-1] == self.bound.layout.size or route is None:
                 return Sampled(self.bound, solution.draws)
@@ -128,7 +137,8 @@ class Fit:
         """The variables that this stair estimates or holds."""
         parts = self.bound.layout.eta + self.bound.layout.theta
         if self.stair == "ml":
-            parts = free_hypers(self.bound) + estimated_params(self.bound, "ml")
+            free = free_hypers(replace(self.bound, frozen=None))
+            parts = free + estimated_params(self.bound, "ml")
         elif self.stair == "ml2":
             parts = evidence_hypers(self.bound) + self.bound.layout.theta
         elif self.stair == "map":
@@ -181,6 +191,12 @@ class Fit:
 
     def _columns(self, targets: list[Target], prob: float, plug_in: bool) -> dict[str, np.ndarray]:
         posterior = self.plugged_in if plug_in else self.posterior
+        if self.solution.cloud is not None and all(isinstance(t.variable, Hyper) for t in targets):
+            posterior = (
+                Sampled(self.bound, self.solution.cloud)
+                if self.stair in ("ml", "map")
+                else posterior
+            )
         intervals = iter(
             posterior.intervals([q for t in targets for q in t.quantities], probability(prob))
         )

@@ -15,10 +15,13 @@ from bayes_ladder.results.marginal import Marginal, Mixture, Sample
 from bayes_ladder.spec.expressions import walk
 from bayes_ladder.stairs.averaging import Average, affordable_nodes
 from bayes_ladder.stairs.objective import Objective
+from bayes_ladder.stairs.solution import Solution
 
 Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
 # Values held at once: in one batch of draws, and in the sample behind numerical summaries.
 BATCH, _SAMPLE = 4_000_000, 40_000_000
+# Nanoseconds, by the routes' own estimates, to spend on distinct values of η for draws.
+_DRAWING = 1e9
 
 
 def chance_for(bound: Bound, count: int, seed: int = 0) -> Chance:
@@ -160,6 +163,27 @@ class Conditional(Posterior):
             return sum(weight * self.route.centre(eta) for eta, weight in zip(*self.nodes))
 
 
+class Frozen(Conditional):
+    """An updated fit: η keeps the distribution that it had."""
+
+    def __init__(self, route: Route, solution: Solution) -> None:
+        assert solution.nodes is not None and solution.weights is not None
+        super().__init__(route, solution.nodes, solution.weights)
+        self.solution = solution
+
+    @property
+    def cloud(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.solution.cloud, self.solution.cloud_weights  # type: ignore[return-value]
+
+    def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        etas, weights = self.cloud
+        if count * self.route.draw_work > _DRAWING:
+            return super().etas(count, rng)
+        return resample(
+            etas, np.full(len(etas), 1 / len(etas)) if weights is None else weights, count, rng
+        )
+
+
 def resample(
     etas: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -185,8 +209,7 @@ class Averaged(Conditional):
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         cloud = self.average.cloud
-        cost = self.route.work * (0.1 if self.route.name == "conjugate" else 1)
-        distinct = 2 ** int(np.log2(np.clip(2e9 / cost, 32, 2**15)))
+        distinct = 2 ** int(np.log2(np.clip(_DRAWING / self.route.draw_work, 64, 2**15)))
         weights = cloud.weights[:distinct]
         return resample(cloud.etas[:distinct], weights / weights.sum(), count, rng)
 

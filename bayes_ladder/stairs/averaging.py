@@ -211,7 +211,7 @@ class Cloud:
 
 
 def affordable_nodes(route: Route) -> float:
-    return _BUDGET / (route.work + route.law_work)
+    return _BUDGET / (max(route.work, route.draw_work) + route.law_work)
 
 
 def _proper(average: Average) -> Average:

@@ -15,7 +15,7 @@ def in_likelihood(spec: Spec) -> set[str]:
 
 def free_hypers(bound: Bound) -> list[Element]:
     """Those that stairs 1 and 2 estimate: they neither enter a Param's prior nor scale a Param."""
-    names = in_likelihood(bound.spec) - bound.spec.held
+    names = in_likelihood(bound.spec) - bound.spec.held if bound.frozen is None else ()
     return [part for part in bound.layout.eta if part.name in names]
 
 
@@ -33,6 +33,8 @@ def estimated_params(bound: Bound, stair: str) -> list[Element]:
 
 def held_values(bound: Bound, stair: str) -> np.ndarray:
     """η₀ for stairs 1 and 2: NaN where a Hyper is estimated or, on stair 1, dropped."""
+    if bound.frozen is not None:
+        return bound.frozen.copy()
     layout, free = bound.layout, set(free_hypers(bound))
     used = in_likelihood(bound.spec)
     held = [p for p in layout.eta if p not in free and (stair == "map" or p.name in used)]
