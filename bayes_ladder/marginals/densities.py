@@ -101,28 +101,20 @@ class Density:
 
 
 class Logistic(Density):
-    """y a − n softplus(a), for slots a, y and n."""
+    """y a − n softplus(a), for slots a, y and n. NumPy's exp and log are vectorised where
+    Numba's are not, so the work passes between the two."""
 
     cost = 8.0
 
     def evaluate(self, order: int, args: list[Any]) -> list[Any]:
-        a, y, n = args
-        small = np.abs(a)
-        value = (y - n / 2) * a
-        value -= n / 2 * small
-        np.exp(np.negative(small, out=small), out=small)
-        value -= np.log1p(small) if np.ndim(n) == 0 and n == 1 else n * np.log1p(small)
-        if not order:
-            return [value]
-        large = np.reciprocal(small + 1)
-        small *= large
-        # The smaller of p and 1 − p keeps its digits, so the slope is written with it.
-        slope = np.copysign(n * small, a)
-        slope += y - n * ~np.signbit(a)
-        return [value, slope] if order < 2 else [value, slope, -n * small * large]
+        from bayes_ladder.marginals.logistic import logistic_terms
+
+        return logistic_terms(order, *args)
 
     def third(self, args: list[Any], weights: list[Any], known: list[Any]) -> list[Any]:
-        return [-weights[0] * known[2] * np.tanh(args[0] / 2)]
+        result = np.tanh(args[0] * -0.5) * known[2]
+        result *= weights[0]
+        return [result]
 
 
 class LogLinear(Density):

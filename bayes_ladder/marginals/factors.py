@@ -81,6 +81,11 @@ class Predictor:
             sum(p in latent for p in shared),
         )
 
+    @property
+    def is_identity(self) -> bool:
+        """Whether it is one ungrouped variable, as it is."""
+        return not self.columns and self.design.tolist() == [[1.0]] and not np.any(self.offset)
+
     def linear(self, vector: np.ndarray) -> Any:
         result = vector[..., self.shared] @ self.design if len(self.shared) else None
         for positions, weight, _ in self.columns:
@@ -116,7 +121,7 @@ class Predictor:
 
     def take(self, rows: np.ndarray) -> Predictor:
         columns = tuple((p[rows], _take(w, rows), is_latent) for p, w, is_latent in self.columns)
-        design = self.design[:, rows] if self.design.shape[1] > 1 else self.design
+        design = self.design.take(rows, axis=1) if self.design.shape[1] > 1 else self.design
         return replace(self, offset=_take(self.offset, rows), columns=columns, design=design)
 
     def latent_parts(self, size: int) -> list[tuple[np.ndarray, Any]]:

@@ -49,7 +49,14 @@ class HyperPrior:
                 self.constant += constant / len(exponents)
             elif prior.family.proper:
                 terms.append(row_term(prior, part, None, ONE_ROW, layout, set()))
-        self.terms, self.partials = merged(terms), np.flatnonzero(self.exponents)
+        # A few plain priors are quickest as scalars; many are quickest stacked.
+        plain = [term for term in terms if all(p.is_identity for p in term.predictors)]
+        plain = plain if len(plain) <= 8 else []
+        self._scalars = [
+            (t.density, [int(p.shared[0]) for p in t.predictors], t.data) for t in plain
+        ]
+        self._others = merged([term for term in terms if term not in plain])
+        self.terms, self.partials = plain + self._others, np.flatnonzero(self.exponents)
         self.exponents = self.exponents[self.partials]
 
     def _correlations(self, etas: np.ndarray) -> Any:
@@ -63,7 +70,12 @@ class HyperPrior:
             gradient[self.partials] = (
                 -2 * self.exponents * partials / ((1 - partials) * (1 + partials))
             )
-        for term in self.terms:
+        for density, places, data in self._scalars:
+            part, *slopes = density.evaluate(1, [eta[place] for place in places] + data)
+            value += part
+            for place, slope in zip(places, slopes):
+                gradient[place] += slope
+        for term in self._others:
             part, state = term.evaluate(eta, 1)
             term.add_gradient(state, gradient, False)
             value += part

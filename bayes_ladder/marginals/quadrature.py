@@ -101,7 +101,7 @@ class Quadrature(Laplace):
             order = np.argsort(
                 block.astype(np.uint16) if len(leads) < 2**16 else block, kind="stable"
             )
-            self._sorted.append((term, order, np.cumsum(counts) - counts, counts))
+            self._sorted.append((term.take(order), np.cumsum(counts) - counts, counts))
         self._counts = sum(counts for *_, counts in self._sorted)
         thetas = {bound.priors[part].name for part in self.layout.theta}
         likes = {like.name for like in bound.likelihoods if like}
@@ -132,14 +132,14 @@ class Quadrature(Laplace):
                 yield _Piece(chosen, unknowns, rung, [found for found in rows if found])
 
     def _rows(
-        self, blocks: np.ndarray, unknowns: np.ndarray, term: RowTerm, order: np.ndarray,
+        self, blocks: np.ndarray, unknowns: np.ndarray, term: RowTerm,
         firsts: np.ndarray, counts: np.ndarray,
     ) -> _Rows | None:  # fmt: skip
         counts = counts[blocks]
         if not counts.any():
             return None
         starts, block = np.cumsum(counts) - counts, np.arange(len(blocks)).repeat(counts)
-        term = term.take(order[np.arange(len(block)) + (firsts[blocks] - starts).repeat(counts)])
+        term = term.take(np.arange(len(block)) + (firsts[blocks] - starts).repeat(counts))
         own, loadings = self.joint.positions[unknowns[block]].T, []
         for parts in term.latent_parts:
             loading = np.zeros(own.shape)

@@ -21,9 +21,15 @@ def _softplus(x: Any) -> Any:
 
 
 def _where(condition: Any, yes: Any, no: Any) -> Any:
-    if np.ndim(condition) == 0:
+    if not isinstance(condition, np.ndarray):
         return yes if condition else no
     return np.where(condition, yes, no)
+
+
+def _both(first: Any, second: Any) -> Any:
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.logical_and(first, second)
+    return first and second
 
 
 def _chained(function: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
@@ -31,7 +37,7 @@ def _chained(function: Callable[[Any, Any], Any], count: int) -> Callable[..., A
 
 
 # Operators are several times quicker than ufuncs on scalars.
-_VARIADIC = {"Add": operator.add, "Mul": operator.mul, "AND": np.logical_and, "OR": np.logical_or}
+_VARIADIC = {"Add": operator.add, "Mul": operator.mul, "AND": _both, "OR": np.logical_or}
 _DIRECT: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "TrueDiv": operator.truediv,
@@ -52,9 +58,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Log1mexp": lambda x: np.where(x < -0.69, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     # PyMC's checks on parameters: an impossible value has no density.
     "MakeVector": lambda *conditions: conditions,
-    "All": lambda parts: (
-        functools.reduce(np.logical_and, parts) if isinstance(parts, tuple) else parts
-    ),
+    "All": lambda parts: functools.reduce(_both, parts) if isinstance(parts, tuple) else parts,
     "ScalarFromTensor": lambda x: x,
     "CheckParameterValue": lambda value, ok: _where(ok, value, np.float64(-np.inf)),
 }
@@ -123,8 +127,9 @@ class Program:
         fetch = memory.__getitem__
         for function, places, target, finished in self._steps:
             memory[target] = function(*map(fetch, places))
-            for place in finished:
-                memory[place] = None
+            if finished:
+                for place in finished:
+                    memory[place] = None
         return [memory[place] for place in self._outputs]
 
 

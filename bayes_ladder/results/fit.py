@@ -305,7 +305,7 @@ class Fit:
 
     def joint_draws(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Draws by (chain, draw, position), the same on every call."""
-        shape, width = self.draws_shape, len(self.vector[positions])
+        shape, width = self.draws_shape, len(self.solution.vector[positions])
         count = shape[0] * shape[1]
         refuse_too_many(
             count, width, "Use groups() for summaries, and draws(name, labels) for chosen groups."

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 
 from bayes_ladder.bind.algebra import Element, fold
@@ -38,12 +39,23 @@ class Centring:
 
 @dataclass
 class Emitted:
-    """A model, and each variable's tensor in it. `free` has those that are plain random variables."""
+    """A model, and each variable's tensor in it. `free` has those that are plain random variables.
+
+    With `data`, every number from the table is a shared variable, and is listed there by name.
+    """
 
     bound: Bound
+    data: dict[str, np.ndarray] | None = None
     model: Any = field(default_factory=lambda: pm.Model(model=None))
     tensors: dict[Any, Any] = field(default_factory=dict)
     free: dict[str, Any] = field(default_factory=dict)
+
+    def _constant(self, value: Any) -> Any:
+        if self.data is None:
+            return pt.as_tensor(value)
+        name = f"data {len(self.data)}"
+        self.data[name] = value = np.array(value, order="C")
+        return pytensor.shared(value, name, shape=value.shape)
 
     def _shaped(self, name: str) -> dict[str, Any]:
         axes = self.bound.layout.axes(name)
@@ -54,7 +66,9 @@ class Emitted:
 
     def _builder(self, variable: Variable, axes: int) -> Callable[[Expr], Any]:
         by = getattr(variable, "by", ())
-        return functools.partial(Tensors(self.bound.level_frame(by), self.tensors, by), axes=axes)
+        return functools.partial(
+            Tensors(self.bound.level_frame(by), self.tensors, by, self._constant), axes=axes
+        )
 
     def _potential(self, name: str, value: Any) -> None:
         pm.Potential(self.bound.layout.spare_name(name), pt.as_tensor(value))
@@ -196,12 +210,9 @@ class Emitted:
         family, args = pymc_form(prior, build)
         location, scale = prior.family.location or "mu", prior.family.scale or "sigma"
         is_log = prior.name == "LogNormal"
-        centre, anchor = args[location], centring.weight * (args[location] + shift)
-        stretch = (
-            1.0
-            if np.all(centring.weight == 1)
-            else (args[scale] / centring.spread) ** (1 - centring.weight)
-        )
+        weight, spread = map(self._constant, (centring.weight, centring.spread))
+        centre, anchor = args[location], weight * (args[location] + shift)
+        stretch = 1.0 if np.all(centring.weight == 1) else (args[scale] / spread) ** (1 - weight)
         raw = (pm.Normal if is_log else family)(
             name, **args | {location: anchor, scale: args[scale] / stretch}, **shaped
         )
@@ -210,8 +221,14 @@ class Emitted:
 
     def observe(self) -> None:
         for item, frame in zip(self.bound.spec.observed, self.bound.frames):
-            name, build = self.bound.layout.names[item], Tensors(frame, self.tensors)
+            name, build = (
+                self.bound.layout.names[item],
+                Tensors(frame, self.tensors, None, self._constant),
+            )
             y = frame.column(item.response)
+            counts = item.likelihood.family.discrete and frame.frequency is None
+            y = y.astype(np.int64) if counts else y
+            y = y if self.data is None else self._constant(y)
 
             def by_row(expr: Expr, build: Tensors = build) -> Any:
                 value = build(expr)
@@ -222,10 +239,12 @@ class Emitted:
                 family(
                     name,
                     **args,
-                    observed=y.astype(np.int64) if item.likelihood.family.discrete else y,
+                    observed=y,
                 )
             else:
-                pm.Potential(name, frame.frequency * log_density(item.likelihood, y, by_row))
+                pm.Potential(
+                    name, self._constant(frame.frequency) * log_density(item.likelihood, y, by_row)
+                )
             if frame.table.constant:
                 self._potential(f"{name}_constant", frame.table.constant)
 
@@ -238,9 +257,9 @@ class Emitted:
 
 def _emitting(builder: Callable[..., None]) -> Callable[..., Emitted]:
     @functools.wraps(builder)
-    def emit(bound: Bound, *args: Any) -> Emitted:
+    def emit(bound: Bound, *args: Any, data: dict[str, np.ndarray] | None = None) -> Emitted:
         with GRAPH_LOCK:
-            emitted = Emitted(bound)
+            emitted = Emitted(bound, data)
             with emitted.model:
                 builder(emitted, *args)
         return emitted

@@ -87,9 +87,10 @@ class Problem:
         return vector
 
     def solve(self, stair: str, options: Options, through_pymc: bool = True) -> Solution:
-        """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model."""
+        """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model, and
+        stair 5 reuses a joint model compiled for earlier data of the same shape."""
         if stair == "bayes":
-            return self._sample(options)
+            return self._sample(options, reusable=not through_pymc)
         if options.method != "nuts":
             raise SpecError(
                 f"method={options.method!r} belongs to stair 5, not {stair_title(stair)}."
@@ -115,7 +116,7 @@ class Problem:
 
         return modes.audited(solution, lambda vector: find_map(self.emit(stair, None), vector))
 
-    def _sample(self, options: Options) -> Solution:
+    def _sample(self, options: Options, reusable: bool) -> Solution:
         if options.method != "nuts":
             from bayes_ladder.stairs.approximations import approximate
 
@@ -123,7 +124,14 @@ class Problem:
         route = self.route("bayes", options.marginal)
         if route is None:
             sampler.cautions(self.bound)
-            return sampler.sample_joint(self.emit("bayes", None), self.pilot.vectors, options)
+            from bayes_ladder.stairs import builders
+            from bayes_ladder.stairs.joint_sampler import sample_joint
+
+            if reusable:
+                emitted = builders.bayes(self.bound, None, self.pilot.centrings, data={})
+            return sample_joint(
+                emitted if reusable else self.emit("bayes", None), self.pilot.vectors, options
+            )
         solution = sampler.sample_marginal(route, options)
         if route.exact:
             return solution

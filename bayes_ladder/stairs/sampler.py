@@ -1,8 +1,8 @@
-"""Stair 5 by NUTS: η alone where θ can be integrated, else the joint model."""
+"""Stair 5 by NUTS on η alone, and what every use of nutpie shares."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.errors import FitError
 from bayes_ladder.marginals.route import Route, spreads_of
-from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.numerics.threads import one_blas_thread
 from bayes_ladder.progress import progress
 from bayes_ladder.stairs import degenerate
 from bayes_ladder.stairs.averaging import Average, posterior_average
@@ -54,7 +54,7 @@ def cautions(bound: Bound) -> list[str]:
     return [f"{reason} The priors decide it."] if reason else []
 
 
-def _run(
+def run_nuts(
     compiled: Any, options: Options, tune: int, accept: float, names: list[str], **settings: Any
 ) -> tuple[list[np.ndarray], Stats]:
     """Each named variable by (chain, draw, flattened), and the sampler's statistics."""
@@ -95,7 +95,7 @@ def _run(
     }
 
 
-def _with_care(
+def with_care(
     run: Callable[[float], tuple[np.ndarray, Stats]], options: Options, allowed: float
 ) -> tuple[np.ndarray, Stats]:
     """Take smaller steps until at most the `allowed` share of draws diverge."""
@@ -106,7 +106,7 @@ def _with_care(
     return draws, stats
 
 
-def _solution(
+def judged(
     route: str,
     vector: np.ndarray,
     draws: np.ndarray,
@@ -138,7 +138,7 @@ def sample_marginal(route: Route, options: Options) -> Solution:
     xs: np.ndarray = np.empty((options.chains, options.draws, 0))
     stats: Stats = {}
     if size:
-        xs, stats = _with_care(
+        xs, stats = with_care(
             _whitened(average, options), options, 0.0 if route.work < 3e5 else MOST_DIVERGENT / 5
         )
     else:
@@ -148,7 +148,7 @@ def sample_marginal(route: Route, options: Options) -> Solution:
         etas.mean(axis=(0, 1)), np.full(route.layout.size - route.layout.n_eta, np.nan)
     )
     vector[list(average.route.absorbed)] = np.nan
-    return _solution(route.name, vector, etas, xs, size, stats, notes)
+    return judged(route.name, vector, etas, xs, size, stats, notes)
 
 
 def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.ndarray, Stats]]:
@@ -173,90 +173,11 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
             None if objective.route.name == "gaussian" and objective.route.work > 2e5 else 1
         )
         threads = threads if objective.route.name in ("conjugate", "gaussian") else 1
-        (z,), stats = _run(
-            compiled,
-            dataclasses.replace(options, cores=threads),
-            options.tune or 200 + 10 * size,
-            accept,
-            ["z"],
-        )
+        settings = dataclasses.replace(options, cores=threads)
+        with one_blas_thread() if threads != 1 or objective.route.work < 3e6 else nullcontext():
+            (z,), stats = run_nuts(
+                compiled, settings, options.tune or 150 + 10 * size, accept, ["z"]
+            )
         return mode + z @ root.T, stats
 
     return run
-
-
-def sample_joint(emitted: Any, starts: np.ndarray, options: Options) -> Solution:
-    """NUTS on the emitted model itself. `starts` are plausible vectors, the first central."""
-    import nutpie
-
-    bound, model = emitted.bound, emitted.model
-    layout = bound.layout
-    refuse_too_many(
-        options.chains * options.draws, layout.size, "Ask for fewer draws, or use stair 4."
-    )
-    names = [emitted.tensors[name].name for name in layout.spans]
-    initial, jitter = _initial(emitted, starts)
-    with progress("Compiling"), GRAPH_LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Numba will use object mode")
-        compiled = nutpie.compile_pymc_model(
-            model, initial_points=initial, jitter_rvs=set(), var_names=[rv.name for rv in model.deterministics] + names,
-        )  # fmt: skip
-    first = compiled.initial_point_func
-
-    def start(seed: int) -> np.ndarray:
-        with GRAPH_LOCK:
-            point = first(seed)
-        return point + jitter * np.random.default_rng(seed).uniform(-1, 1, len(point))
-
-    # Labels stay out of nutpie, which would split names at commas.
-    compiled = dataclasses.replace(compiled, initial_point_func=start, dims={}, _coords={})
-
-    def run(accept: float) -> tuple[np.ndarray, Stats]:
-        values, stats = _run(compiled, options, options.tune or 600, accept, names)
-        return np.concatenate(values, axis=-1), stats
-
-    draws, stats = _with_care(run, options, MOST_DIVERGENT / 5)
-    return _solution(
-        "none", draws.mean(axis=(0, 1)), draws, draws, layout.n_eta, stats, cautions(bound)
-    )
-
-
-def _initial(emitted: Any, starts: np.ndarray) -> tuple[dict[Any, Any], np.ndarray]:
-    """Each free variable's first value, and how far to scatter its unconstrained value."""
-    bound, model = emitted.bound, emitted.model
-    layout, owners = bound.layout, {rv: name for name, rv in emitted.free.items()}
-    initial: dict[Any, Any] = {}
-    sizes = {rv: int(np.prod(shape)) for rv, shape in zip(model.free_RVs, _shapes(model))}
-    jitter = []
-    for rv in model.free_RVs:
-        name, scatter = owners.get(rv), np.zeros(sizes[rv])
-        values = starts[:, layout.spans[name]] if name else None
-        if values is not None and np.isfinite(values).all():
-            initial[rv] = values[0] if name in layout.matrices else layout.array(name, starts[0])
-            is_free = model.rvs_to_transforms.get(rv) is None
-            scatter += 2 * values.std(axis=0) if is_free and len(values) > 1 else 0.5
-        elif type(rv.owner.op).__name__ not in ("FlatRV", "HalfFlatRV") and (
-            sizes[rv] > 1 or len(starts) == 1
-        ):
-            initial[rv] = "prior"
-        jitter.append(scatter)
-    if (
-        bound.centring
-        and bound.centring[0].name not in emitted.free
-        and np.isfinite(starts[0]).all()
-    ):
-        intercept, means = bound.centring
-        raw = model.named_vars.get(layout.spare_name(f"{layout.names[intercept.name]}_raw"))
-        if raw is not None and raw.ndim == 0:
-            initial[raw] = starts[0, layout.start(intercept)] + sum(
-                m * starts[0, layout.start(p)] for p, m in means.items()
-            )
-    return initial, np.concatenate(jitter)
-
-
-def _shapes(model: Any) -> list[tuple[int, ...]]:
-    return [
-        tuple(len(model.coords[d]) for d in model.named_vars_to_dims.get(rv.name, ()))
-        or tuple(n or 1 for n in rv.type.shape)
-        for rv in model.free_RVs
-    ]

@@ -46,5 +46,7 @@ def _by_halves(values: Any) -> Labels:
     (first, first_levels), (second, second_levels) = halves
     order, levels = pd.factorize(pd.Index(first_levels).append(pd.Index(second_levels)), sort=True)
     split = len(first_levels)
-    recoded = [np.append(order[:split], -1)[first], np.append(order[split:], -1)[second]]
-    return Labels(np.concatenate(recoded), levels)
+    codes = np.empty(len(values), np.intp)
+    np.append(order[:split], -1).take(first, out=codes[:middle], mode="wrap")
+    np.append(order[split:], -1).take(second, out=codes[middle:], mode="wrap")
+    return Labels(codes, levels)
