@@ -64,9 +64,14 @@ def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) 
 
 def climb(
     spec: Spec, table: Any, stairs: Iterable[str | int] = STAIRS, marginal: str = "auto",
-    seed: int | None = None, *, encoding: str | None = None, **options: Any,
+    seed: int | None = None, *, encoding: str | None = None, through_pymc: bool = True,
+    **options: Any,
 ) -> Ladder:  # fmt: skip
-    """Fit several stairs on one reduction of the table. A stair with no answer is recorded."""
+    """Fit several stairs on one reduction of the table. A stair with no answer is recorded.
+
+    Without `through_pymc`, stairs 1 to 4 skip `pm.find_MAP`, as in `refit`. That saves a short
+    program the import of PyMC.
+    """
     asked = {stair_name(s) for s in ([stairs] if isinstance(stairs, str | int) else stairs)}
     if not asked:
         raise SpecError("`stairs` is empty. Name at least one, from 1 to 5.")
@@ -80,7 +85,8 @@ def climb(
     fits, failures = {}, {}
     for stair in (stair for stair in STAIRS if stair in asked):
         try:
-            fits[stair] = _solved(problem, stair, settings if stair == "bayes" else lower)
+            chosen = settings if stair == "bayes" else lower
+            fits[stair] = _solved(problem, stair, chosen, through_pymc)
         except (FitError, SpecError) as error:
             if len(asked) == 1:
                 raise
