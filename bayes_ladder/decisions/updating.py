@@ -74,8 +74,8 @@ def update(fit: Fit, table: Any, *, encoding: str | None = None) -> Fit:
             limits,
             None,
             evidence,
-            diagnostics=solution.diagnostics,
         )
+    frozen["diagnostics"] = {"fitted_rows": old.table.size} | solution.diagnostics
     return Fit(problem, replace(found, **frozen), fit.options, time.perf_counter() - started)
 
 
@@ -115,7 +115,14 @@ def _frozen_distribution(fit: Fit, problem: Problem) -> dict[str, Any]:
         return dict(zip(names, (cloud[:1], np.ones(1), cloud, None)))
     route = problem.routes.get("auto")
     objective = Objective(route, cloud[0], range(cloud.shape[1]), None, False)
-    count = int(min(np.clip(affordable_nodes(route), 64 + 4 * cloud.shape[1], 1000), count))
+    count = int(
+        min(
+            np.clip(
+                affordable_nodes(fit.problem.routes.get("auto")), 64 + 4 * cloud.shape[1], 1000
+            ),
+            count,
+        )
+    )
     nodes = objective.eta(
         thinned(objective.coordinates(cloud), count, int(np.argmax(objective.is_spread)))
     )

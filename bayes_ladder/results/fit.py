@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import bind
 from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import FitError, SpecError
 from bayes_ladder.marginals.route import Route
@@ -147,7 +148,8 @@ class Fit:
                 for p in parts
                 if p.is_param or not np.isnan(self.vector[self.bound.layout.start(p)])
             ]
-        return list(dict.fromkeys(part.name for part in parts))
+        names = {part.name for part in parts}
+        return [name for name in self.bound.declared.variables if name in names]
 
     @cached_property
     def point(self) -> xr.Dataset:
@@ -213,8 +215,35 @@ class Fit:
             zip(("estimate", "sd", "lower", "upper"), np.hstack([np.empty((4, 0)), *blocks]))
         )
 
+    @cached_property
+    def _before_update(self) -> Fit | None:
+        """The fit of the first rows alone, whose intervals for everything ungrouped still hold."""
+        rows, bound = self.diagnostics.get("fitted_rows"), self.bound
+        if rows is None or self.stair == "bayes" or not bound.layout.groupings:
+            return None
+
+        def as_declared(variable: Any) -> Any:
+            was_param = isinstance(bound.declared.variables[variable.name], Param)
+            moved = was_param and isinstance(variable, Hyper)
+            return Param(variable.name, variable.prior, shape=variable.shape) if moved else variable
+
+        first = bind(
+            self.spec.revised(as_declared),
+            bound.table.take(np.arange(int(rows))).compact(),
+            quiet=True,
+        )
+        vector, limits = np.full(first.layout.size, np.nan), {}
+        for place, part in enumerate(bound.layout.eta):
+            vector[first.layout.start(part)] = self.eta[place]
+            if place in self.solution.limits:
+                limits[first.layout.start(part)] = self.solution.limits[place]
+        solution = Solution(self.stair, self.route, vector, self.status, limits=limits)
+        return Fit(Problem(replace(first, declared=bound.declared)), solution, self.options)
+
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """A row for each ungrouped scalar. An estimate on a boundary is inside its interval."""
+        if self._before_update is not None:
+            return self._before_update.summary(prob)
         if prob not in self._tables:
             layout = self.bound.layout
             names = [
