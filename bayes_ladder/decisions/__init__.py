@@ -1,0 +1,1 @@
+"""Using a fit: estimates under a loss, comparisons, ranks, simulation and risk."""

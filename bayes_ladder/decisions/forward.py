@@ -1,0 +1,138 @@
+"""Run a bound model forwards: variables from their priors, then rows from the likelihood."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from bayes_ladder.bind import standard
+from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.frames import Frame
+from bayes_ladder.bind.values import Values
+from bayes_ladder.errors import SpecError, listed
+from bayes_ladder.marginals.priors import lkj_terms
+from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.nodes import Spec, Variable, variables_in
+
+# By SciPy's names. Any other family is drawn through its quantile function.
+_DIRECT: dict[str, Any] = {
+    "norm": lambda rng, size, mean, sd: rng.normal(mean, sd, size),
+    "halfnorm": lambda rng, size, _, sd: np.abs(rng.normal(0, sd, size)),
+    "t": lambda rng, size, nu, mean, sd: mean + sd * rng.standard_t(nu, size),
+    "beta": lambda rng, size, a, b: rng.beta(a, b, size),
+    "gamma": lambda rng, size, shape, _, scale: rng.gamma(shape, scale, size),
+    "vonmises": lambda rng, size, kappa, mean: rng.vonmises(mean, kappa, size),
+    "bernoulli": lambda rng, size, p: rng.binomial(1, p, size),
+    "binom": lambda rng, size, n, p: rng.binomial(np.asarray(n, np.int64), p, size),
+    "betabinom": lambda rng, size, n, a, b: rng.binomial(
+        np.asarray(n, np.int64), rng.beta(a, b, size)
+    ),
+    "poisson": lambda rng, size, mean: _poisson(rng, np.broadcast_to(mean, size)),
+    "negative binomial": lambda rng, size, mean, shape: _poisson(
+        rng, mean * (rng.standard_gamma(shape, size) / shape)
+    ),
+}
+
+
+def _poisson(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:
+    """A wide prior can give means beyond NumPy's range, where the noise no longer shows."""
+    return np.where(mean > 1e18, mean, rng.poisson(np.minimum(mean, 1e18)))
+
+
+def draw(used: Distribution, values: Values, rng: np.random.Generator, name: str) -> np.ndarray:
+    """From a scalar distribution, by (vector, row)."""
+    size, parameters = (len(values.vectors), values.frame.size), values.parameters(used)
+    scipy = used.family.scipy if used.custom is None else None
+    with np.errstate(all="ignore"):
+        family, *args = scipy(*parameters) if scipy else ("",)
+        try:
+            if family in _DIRECT:
+                drawn = _DIRECT[family](rng, size, *args)
+            else:
+                drawn = standard.function(used, "ppf", rng.uniform(1e-17, 1, size), parameters)
+        except ValueError as error:
+            if isinstance(error, SpecError):
+                raise
+            drawn = np.nan
+    if np.isnan(drawn).any():
+        raise SpecError(
+            f"{name!r} cannot be drawn, because a parameter of its {used.name} is out of range. "
+            "Check the priors, the values in `at` and the columns that it uses."
+        )
+    drawn = np.asarray(drawn, float)
+    if used.family.discrete:
+        return drawn
+    # A draw that rounds onto an open bound would have no density.
+    lower, upper = used.support
+    return np.clip(drawn, lower or 1e-300, np.nextafter(upper, lower))
+
+
+def draw_rows(
+    bound: Bound, place: int, vectors: np.ndarray, frame: Frame, rng: np.random.Generator
+) -> np.ndarray:
+    """One `Observed`'s response, by (vector, row)."""
+    item = bound.spec.observed[place]
+    like = bound.likelihoods[place] or item.likelihood
+    return draw(like, Values(bound, vectors, frame), rng, item.name)
+
+
+def to_draw(spec: Spec, fixed: Iterable[str]) -> list[Variable]:
+    """The variables that the rows depend on, short of the fixed ones, parents first."""
+    needed = {v.name for item in spec.observed for v in variables_in(*item.likelihood.args)}
+    fixed, found = set(fixed), []
+    for variable in reversed(spec.variables.values()):
+        if variable.name in needed - fixed:
+            found.append(variable)
+            needed |= {parent.name for parent in variables_in(*variable.parents)}
+    return found[::-1]
+
+
+def require_priors(variables: list[Variable], remedy: str) -> None:
+    faults = {
+        "a default prior, which is set from data that do not exist yet": [
+            v.name for v in variables if v.prior.is_default
+        ],
+        "an improper prior": [v.name for v in variables if not v.prior.family.proper],
+    }
+    causes = [f"{listed(names, 20)} from {why}" for why, names in faults.items() if names]
+    if causes:
+        raise SpecError(f"There is no way to draw {', or '.join(causes)}. {remedy}")
+
+
+def draw_vectors(
+    bound: Bound, variables: list[Variable], fixed: Mapping[str, np.ndarray], count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:  # fmt: skip
+    """Flat vectors with `variables` drawn, `fixed` filled in, and NaN elsewhere."""
+    layout = bound.layout
+    vectors = np.full((count, layout.size), np.nan)
+    for name, flat in fixed.items():
+        vectors[:, layout.spans[name]] = flat
+    blocks = {member: block for block in layout.correlated for member in block.members}
+    scores: dict[Element, np.ndarray] = {}
+    for variable in variables:
+        if variable.name in layout.matrices:
+            shapes = (
+                1 + lkj_terms(variable.prior, len(layout.matrices[variable.name].members), True)[0]
+            )
+            partials = 2 * rng.beta(shapes, shapes, (count, len(shapes))) - 1
+            vectors[:, layout.spans[variable.name]] = partials
+            continue
+        for part in layout.elements(variable):
+            values = Values(bound, vectors, bound.level_frame(part.by))
+            if part not in bound.priors and variable.shape:
+                raise SpecError(
+                    f"The prior of {variable.name!r} passes arrays through apply(), so its "
+                    "elements cannot be drawn one by one. Fix it with at=."
+                )
+            prior = bound.priors.get(part, variable.prior)
+            if part in blocks:
+                members, (mean, sd) = blocks[part].members, values.parameters(prior)
+                scores[part] = rng.standard_normal((count, values.frame.size))
+                row = blocks[part].factor()[members.index(part)]
+                drawn = mean + sd * sum(values(a) * scores[b] for a, b in zip(row, members))
+            else:
+                drawn = draw(prior, values, rng, variable.name)
+            vectors[:, layout.positions(part)] = drawn
+    return vectors
