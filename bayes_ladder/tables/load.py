@@ -1,8 +1,10 @@
 """Take the columns that a model needs from a data frame, a dict of arrays or a file."""
 
+import glob
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,11 @@ from bayes_ladder.tables.names import candidates, match_column
 from bayes_ladder.tables.table import Labels, Table
 
 _NUMERIC = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+PARQUET = (".parquet", ".parq", ".pq")
+# A file up to these sizes is read whole: that is quick, and keeps every row for the results.
+_SMALL_BYTES, _SMALL_ROWS = 64 << 20, 1_000_000
+_SCANNED_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".psv")
+_COMPRESSED = (".gz", ".zst", ".bz2", ".lz4")
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,62 @@ class Needs:
         return tuple(dict.fromkeys(self.numbers + self.labels + self.either))
 
 
+def in_engine[T](
+    source: Any, needs: Needs, encoding: str | None, job: Callable[[Any], T]
+) -> T | None:
+    """The result of a job on the table's `Engine`, or None if the table belongs in memory."""
+    if isinstance(source, Table | pd.DataFrame | Mapping):
+        return None
+    if isinstance(source, str | os.PathLike):
+        paths = _to_scan(Path(source).expanduser())
+        if not paths:
+            return None
+        from bayes_ladder.tables.scan import scan
+
+        return scan(paths, needs, encoding, job)
+    import narwhals as nw
+
+    frame = nw.from_native(source, pass_through=True)
+    if not isinstance(frame, nw.LazyFrame):
+        return None
+    from bayes_ladder.tables.engine import open_frame
+
+    return job(open_frame(frame, needs))
+
+
+def _to_scan(path: Path) -> list[Path]:
+    """The files that a pattern matches, or the one file if it is large."""
+    if os.path.isfile(path):  # noqa: PTH113  (which, unlike Path's, never raises)
+        return [path] if _is_large(path) else []
+    if glob.escape(str(path)) == str(path):
+        return []
+    found = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    files = [file for file in found if file.is_file()]
+    if not files:
+        raise DataError(f"No file matches {path}. Check the path; it must be on this machine.")
+    return files
+
+
+def _is_large(file: Path) -> bool:
+    suffix = file.suffix.lower()
+    if suffix in PARQUET:
+        import pyarrow.parquet
+
+        try:
+            return bool(pyarrow.parquet.read_metadata(file).num_rows > _SMALL_ROWS)
+        except (OSError, pyarrow.ArrowException):
+            return False  # the reader says what is wrong
+    size = file.stat().st_size * (8 if suffix in _COMPRESSED else 1)
+    return suffix in ("", *_SCANNED_TEXT, *_COMPRESSED) and size > _SMALL_BYTES
+
+
 def load(source: Any, needs: Needs, encoding: str | None = None) -> Table:
     """Copy the needed columns, so that neither side can change the other's data."""
     if isinstance(source, Table):
         return source
+    collected: Table | None = in_engine(source, needs, encoding, lambda engine: engine.collect())
+    if collected is not None:
+        return collected
     if isinstance(source, str | os.PathLike):
         from bayes_ladder.tables.files import read_file
 
@@ -80,16 +139,20 @@ def _open(source: Any, needs: Needs) -> tuple[list[str], Callable[[str], Any], A
     import narwhals as nw
 
     frame = nw.from_native(source, pass_through=True)
-    if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+    if not isinstance(frame, nw.DataFrame):
         raise DataError(
             f"A table is a data frame, a dict of arrays or a file's path, "
             f"not {type(source).__name__}."
         )
-    available = frame.collect_schema().names()
-    wanted = list(dict.fromkeys(c for name in needs.names for c in candidates(name, available)))
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.select(wanted or available[:1]).collect()
-    return available, lambda name: frame[name].to_pandas(), None
+
+    def convert(name: str) -> Any:
+        column = frame[name]
+        if column.dtype.is_integer() and column.null_count():
+            # As floats, long identifiers would run together.
+            return column.to_arrow().to_pandas(integer_object_nulls=True)
+        return column.to_pandas()
+
+    return frame.columns, convert, None
 
 
 def _is_categorical(values: Any) -> bool:

@@ -1,0 +1,211 @@
+"""Turn the sums of each cell into a few weighted rows that have the same likelihood."""
+
+import math
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from bayes_ladder.bind.frames import Frame
+from bayes_ladder.bind.plan import Plan
+from bayes_ladder.bind.queries import Cells, Queries
+from bayes_ladder.errors import DataError
+from bayes_ladder.spec.expressions import Const, Expr, number, walk
+from bayes_ladder.tables.table import Table
+
+# Sums of squares may lose this factor to cancellation before they are taken again.
+_MOST_CANCELLATION = 1e6
+# A variance below this share of the mean square is rounding.
+_ROUNDING = 1e-14
+# A standard error so many times the usual one gives a row no say in the likelihood.
+_MUTE = 1e15
+
+
+def reduce_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
+    """The equivalent rows, and the notes on what was left out."""
+    return (_normal_rows if plan.is_normal else _count_rows)(queries, plan)
+
+
+def _table(
+    plan: Plan, cells: Cells, cell: np.ndarray, frequency: np.ndarray,
+    measures: dict[Expr, np.ndarray], amounts: np.ndarray, constant: float,
+) -> Table:  # fmt: skip
+    keys = Frame(replace(cells.keys.take(cell), index=None))
+    numbers = {atom: measures[part] * keys.data(rest) for atom, (part, rest) in plan.atoms.items()}
+    if plan.amount is not None:
+        numbers[plan.amount] = amounts
+    numbers |= keys.table.numbers
+    return replace(keys.table, numbers=numbers, frequency=frequency, constant=constant)
+
+
+def _refuse_overflow(*values: Any) -> None:
+    if not all(np.isfinite(x).all() for x in values):
+        raise DataError(
+            "The sums over the rows are not finite. Rescale the columns, and check that no "
+            "standard deviation is 0 or negative."
+        )
+
+
+def _log_factorial(k: Any) -> Any:
+    """Stirling's series for (k + 8)!, less the eight extra factors. Few engines have log Γ."""
+    x = k + 9.0
+    z = 1 / (x * x)
+    series = (1 / 12 - z * (1 / 360 - z * (1 / 1260 - z * (1 / 1680 - z / 1188)))) / x
+    pair = (k + 1.0) * (k + 8.0)  # the other pairs of factors exceed this one by 6, 10 and 12
+    extra = pair * (pair + 6.0) * (pair + 10.0) * (pair + 12.0)
+    return (x - 0.5) * x.log() - x + series - extra.log() + math.log(2 * math.pi) / 2
+
+
+def _count_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
+    """A cell's events and trials, dealt out evenly among its rows: three kinds of row at most."""
+    like, response = plan.observed.likelihood, plan.observed.response
+    is_poisson = like.name == "Poisson"
+    each = number(like.usual.get("n", Const(1.0))) if plan.amount is None else None
+    amount = queries.value(plan.amount or like.usual.get("n", Const(1.0)))
+    sums = {} if plan.amount is None else {"amount": amount}
+    if plan.atoms:
+        k = sums["events"] = queries.value(response)
+        if is_poisson:
+            sums["ways"] = _log_factorial(k) * -1
+            if plan.amount is not None:
+                sums["ways"] += nw.when(k > 0).then(k * amount.log()).otherwise(0.0)
+        elif each != 1:
+            top = math.lgamma(amount + 1) if plan.amount is None else _log_factorial(amount)
+            sums["ways"] = top - _log_factorial(k) - _log_factorial(amount - k)
+    cells = queries.cells(plan, sums)
+    rows = cells.rows
+    events = cells.sums["events"] if plan.atoms else rows * Frame(cells.keys).data(response)
+    amounts = rows * amount if plan.amount is None else cells.sums["amount"]
+    _refuse_overflow(events, amounts)
+    spare = np.array([events % rows, 0 * rows if is_poisson else amounts % rows])
+    edges = np.vstack([0 * rows, np.sort(spare, axis=0), rows]).T
+    cell, kind = np.nonzero(np.diff(edges))
+    first, frequency = edges[cell, kind], np.diff(edges)[cell, kind]
+    k = (events // rows)[cell] + (first < spare[0, cell])
+    if is_poisson:
+        n = (amounts / rows)[cell]
+        ways = xlogy(k, n) - gammaln(k + 1)
+    else:
+        n = (amounts // rows)[cell] + (first < spare[1, cell])
+        ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    constant = float(cells.sums["ways"].sum() - frequency @ ways) if "ways" in sums else 0.0
+    measures = dict.fromkeys(plan.measures, k)
+    return _table(plan, cells, cell, frequency, measures, n, constant), cells.notes
+
+
+class _Moments:
+    """Each cell's mean and covariance of the measures, with rows weighted by their precision.
+
+    The sums are taken about one typical row or, with `local`, about each cell's smallest values.
+    """
+
+    def __init__(self, queries: Queries, plan: Plan, local: bool) -> None:
+        values = [queries.value(measure) for measure in plan.measures]
+        size, frame = len(values), None
+        origins: list[Any] = [queries.origin(measure) for measure in plan.measures]
+        if local:
+            frame, origins = _with_origins(queries, plan, values), _origins(size)
+        shifted = [value - origin for value, origin in zip(values, origins)]
+        weighted, sums = shifted, {}
+        if plan.amount is not None:
+            error = queries.value(plan.amount)
+            error = nw.when(error == math.inf).then(1.0).otherwise(error)
+            sums = {"weight": 1 / (error * error), "log_error": error.log()}
+            sums |= {f"plain{i}": x for i, x in enumerate(shifted)}
+            weighted = [x * sums["weight"] for x in shifted]
+        pairs = list(combinations_with_replacement(range(size), 2))
+        sums |= {f"first{i}": x for i, x in enumerate(weighted)}
+        sums |= {f"second{i}_{j}": weighted[i] * shifted[j] for i, j in pairs}
+        self.cells = cells = queries.cells(plan, sums, frame, _origin_names(size) if local else [])
+        _refuse_overflow(*cells.sums.values())
+
+        def stacked(prefix: str) -> np.ndarray:
+            return np.array([cells.sums[f"{prefix}{i}"] for i in range(size)]).T.reshape(-1, size)
+
+        self.weight = cells.sums.get("weight", cells.rows)
+        self.origin = stacked("origin") if local else np.array(origins)
+        self.mean = stacked("first") / self.weight[:, None]
+        self.plain_mean = stacked("plain") / cells.rows[:, None] if plan.amount else self.mean
+        second = np.empty((len(cells.rows), size, size))
+        for i, j in pairs:
+            second[:, i, j] = second[:, j, i] = cells.sums[f"second{i}_{j}"] / self.weight
+        self.squares = np.einsum("cii->ci", second)
+        self.covariance = second - self.mean[:, :, None] * self.mean[:, None, :]
+        self.covariance[cells.rows == 1] = 0.0
+
+    def is_accurate(self, responses: np.ndarray) -> bool:
+        """The response's spread must survive within cells; a covariate's, over the whole table."""
+        weight = self.weight * ~self.cells.silent
+        if not weight.any():
+            return True
+        variances = np.einsum("cii->ci", self.covariance)
+        between = (self.mean - np.average(self.mean, axis=0, weights=weight)) ** 2
+        overall = weight @ self.squares <= _MOST_CANCELLATION * (weight @ (variances + between))
+        weight = weight * (self.cells.rows > 1)
+        within = weight @ self.squares <= _MOST_CANCELLATION * (weight @ variances)
+        return bool(overall.all() and within[responses].all())
+
+    def directions(self) -> np.ndarray:
+        """By cell, rows whose outer products sum to the covariance; those of no length are 0."""
+        scale = np.sqrt(np.where(self.squares > 0, self.squares, 1.0))
+        values, vectors = np.linalg.eigh(self.covariance / scale[:, :, None] / scale[:, None, :])
+        values[(values < _ROUNDING) | self.cells.silent[:, None]] = 0.0
+        return np.sqrt(values)[:, :, None] * vectors.transpose(0, 2, 1) * scale[:, None, :]
+
+
+def _origin_names(size: int) -> list[str]:
+    return [f"origin{i}" for i in range(size)]
+
+
+def _origins(size: int) -> list[Any]:
+    return [nw.col(name) for name in _origin_names(size)]
+
+
+def _with_origins(queries: Queries, plan: Plan, values: list[Any]) -> Any:
+    keys, names = [*queries.keys(plan), "all"], _origin_names(len(values))
+    rows = queries.complete.with_columns(all=nw.lit(0))
+    smallest = rows.with_columns(**dict(zip(names, values))).group_by(keys)
+    return rows.join(smallest.agg(nw.col(name).min() for name in names), on=keys)
+
+
+def _normal_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
+    """A cell whose covariance has rank r becomes 2r rows, at its mean ± √r times each direction."""
+    in_response = set(walk(plan.observed.response))
+    responses = np.array([measure in in_response for measure in plan.measures])
+    moments = _Moments(queries, plan, local=False)
+    notes = moments.cells.notes
+    if not moments.is_accurate(responses):
+        moments = _Moments(queries, plan, local=True)
+    cells, directions = moments.cells, moments.directions()
+    used = directions.any(axis=2)
+    rank, (spread, which) = used.sum(axis=1), np.nonzero(used)
+    steps = directions[spread, which] * np.sqrt(rank[spread, None])
+    still = np.flatnonzero(rank == 0)
+    cell = np.concatenate([spread, spread, still])
+    offsets = np.concatenate([steps, -steps, 0 * moments.mean[still]])
+    frequency = (cells.rows / np.maximum(2 * rank, 1))[cell]
+    errors, constant = np.sqrt(cells.rows / moments.weight)[cell], 0.0
+    if plan.amount is not None:
+        if not responses.all():
+            # Priors and levels use the covariates' unweighted means. To keep those, half of each
+            # cell's frequency goes to a row that balances them and has no say in the likelihood.
+            balanced = np.flatnonzero(rank)
+            share = np.where(rank[cell] > 0, 0.5, 1.0)
+            mute = _MUTE * np.sqrt(cells.rows / moments.weight)[balanced]
+            errors = np.append(errors * np.sqrt(share), mute)
+            frequency = np.append(frequency * share, cells.rows[balanced] / 2)
+            offsets = np.vstack([offsets, 2 * (moments.plain_mean - moments.mean)[balanced]])
+            cell = np.append(cell, balanced)
+        speaks = ~cells.silent[cell]
+        constant = float(
+            frequency[speaks] @ np.log(errors[speaks])
+            - cells.sums["log_error"][~cells.silent].sum()
+        )
+        errors[~speaks] = np.inf
+    origin = np.broadcast_to(moments.origin, moments.mean.shape)[cell]
+    points = np.ascontiguousarray((origin + (moments.mean[cell] + offsets)).T)
+    measures = dict(zip(plan.measures, points))
+    return _table(plan, cells, cell, frequency, measures, errors, constant), notes
