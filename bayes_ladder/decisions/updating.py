@@ -14,7 +14,6 @@ from bayes_ladder.results.posterior import Conditional, thinned
 from bayes_ladder.spec.expressions import Expr
 from bayes_ladder.spec.nodes import Hyper, Param, Spec, Variable
 from bayes_ladder.stairs.averaging import affordable_nodes
-from bayes_ladder.stairs.objective import Objective
 from bayes_ladder.stairs.problem import Problem
 from bayes_ladder.stairs.solution import Solution
 from bayes_ladder.tables.load import load
@@ -113,17 +112,5 @@ def _frozen_distribution(fit: Fit, problem: Problem) -> dict[str, Any]:
     cloud = np.concatenate([_carried(batch, old, new) for batch in batches])
     if fit.stair in ("ml", "map") or not cloud.size:
         return dict(zip(names, (cloud[:1], np.ones(1), cloud, None)))
-    route = problem.routes.get("auto")
-    objective = Objective(route, cloud[0], range(cloud.shape[1]), None, False)
-    count = int(
-        min(
-            np.clip(
-                affordable_nodes(fit.problem.routes.get("auto")), 64 + 4 * cloud.shape[1], 1000
-            ),
-            count,
-        )
-    )
-    nodes = objective.eta(
-        thinned(objective.coordinates(cloud), count, int(np.argmax(objective.is_spread)))
-    )
-    return dict(zip(names, (nodes, np.full(count, 1 / count), cloud, None)))
+    affordable = max(affordable_nodes(fit.problem.routes.get("auto")), 128)
+    return dict(zip(names, (*thinned(problem.routes.get("auto"), cloud, affordable), cloud, None)))

@@ -198,16 +198,16 @@ class CountPair(Pair):
         self._k_or_one = np.maximum(self.k, 1.0)
         self._rising_k = _Rising(self.k, self.count)
         # The log likelihood with every group at its own rate.
-        if len(k) == known.sum():
+        if len(k) == known.sum() == sums(None).sum():
             self.peak = constant + float(self.count @ self._row_peaks(self.k, self.n))
         else:
-            self.peak = constant + self._pooled_peak(k, amounts, self.raw[codes])
+            self.peak = constant + self._pooled_peak(k, amounts, self.raw[codes], sums)
 
     @abstractmethod
     def _row_peaks(self, k: np.ndarray, n: Any) -> np.ndarray: ...
 
     @abstractmethod
-    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any) -> float: ...
+    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any, sums: Sums) -> float: ...
 
     @abstractmethod
     def deviance(self, theta: np.ndarray) -> np.ndarray:
@@ -249,14 +249,14 @@ class BetaPair(CountPair):
     def _row_peaks(self, k: np.ndarray, n: Any) -> np.ndarray:
         return log_poisson_peak(k) + log_poisson_peak(n - k) - log_poisson_peak(n + 0 * k)
 
-    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any) -> float:
+    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any, sums: Sums) -> float:
         if np.ndim(n) == 0 and n == 1:
             return float(
                 (xlogy(self.k, self.k / self.n) + xlogy(self.n - self.k, 1 - self.k / self.n))
                 @ self.count
             )
         return float(
-            (self._row_peaks(k, n) - _drop(k, n * rate) - _drop(n - k, n * (1 - rate))).sum()
+            sums(self._row_peaks(k, n) - _drop(k, n * rate) - _drop(n - k, n * (1 - rate))).sum()
         )
 
     def deviance(self, theta: np.ndarray) -> np.ndarray:
@@ -304,8 +304,8 @@ class GammaPair(CountPair):
     def _row_peaks(self, k: np.ndarray, n: Any) -> np.ndarray:
         return log_poisson_peak(k)
 
-    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any) -> float:
-        return float((log_poisson_peak(k) - _drop(k, n * rate)).sum())
+    def _pooled_peak(self, k: np.ndarray, n: Any, rate: Any, sums: Sums) -> float:
+        return float(sums(log_poisson_peak(k) - _drop(k, n * rate)).sum())
 
     def deviance(self, theta: np.ndarray) -> np.ndarray:
         return _drop(self.events, self.amount * theta)

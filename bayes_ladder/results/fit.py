@@ -193,12 +193,6 @@ class Fit:
 
     def _columns(self, targets: list[Target], prob: float, plug_in: bool) -> dict[str, np.ndarray]:
         posterior = self.plugged_in if plug_in else self.posterior
-        if self.solution.cloud is not None and all(isinstance(t.variable, Hyper) for t in targets):
-            posterior = (
-                Sampled(self.bound, self.solution.cloud)
-                if self.stair in ("ml", "map")
-                else posterior
-            )
         intervals = iter(
             posterior.intervals([q for t in targets for q in t.quantities], probability(prob))
         )

@@ -10,11 +10,11 @@ from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.values import Chance, Quantity, Values
 from bayes_ladder.marginals.route import Route
+from bayes_ladder.numerics.space import Space
 from bayes_ladder.numerics.transport import stratified
 from bayes_ladder.results.marginal import Marginal, Mixture, Sample
 from bayes_ladder.spec.expressions import walk
 from bayes_ladder.stairs.averaging import Average, affordable_nodes
-from bayes_ladder.stairs.objective import Objective
 from bayes_ladder.stairs.solution import Solution
 
 Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -239,32 +239,27 @@ class Collapsed(Conditional):
 
     @cached_property
     def nodes(self) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
-        """An evenly spread subset of the draws, moved to have the mean and covariance of all."""
-        objective = Objective(self.route, self.draws[0], range(self.layout.n_eta), None, False)
-        if not objective.parts:
-            return self.draws[:1], np.ones(1)
-        count = int(
-            min(
-                np.clip(affordable_nodes(self.route), 32 + 4 * len(objective.parts), 1000),
-                len(self.draws),
-            )
-        )
-        xs = objective.coordinates(self.draws)
-        return objective.eta(thinned(xs, count, int(np.argmax(objective.is_spread)))), np.full(
-            count, 1 / count
-        )
+        return thinned(self.route, self.draws, affordable_nodes(self.route))
 
 
-def thinned(points: np.ndarray, count: int, leading: int = 0) -> np.ndarray:
-    """`count` of the points, spread along one column, with the first two moments of them all."""
-    chosen = points[
-        np.argsort(points[:, leading])[spaced(len(points), count) + len(points) // (2 * count)]
-    ]
-    units = points.std(axis=0)
-    if count == len(points) or not units.all():
-        return chosen
-    few, every = ((x - x.mean(axis=0)) / units for x in (chosen, points))
-    roots = [
-        np.linalg.cholesky(x.T @ x / len(x) + 1e-12 * np.eye(len(units))) for x in (few, every)
-    ]
-    return points.mean(axis=0) + units * (roots[1] @ np.linalg.solve(roots[0], few.T)).T
+def thinned(route: Route, etas: np.ndarray, affordable: float) -> tuple[np.ndarray, np.ndarray]:
+    """A few of the draws, spread along the first spread and moved to have the mean and covariance
+    of them all on the unconstrained scale, with their weights."""
+    moving = np.flatnonzero(np.ptp(etas, axis=0) > 0)
+    count = (
+        int(min(np.clip(affordable, 32 + 4 * len(moving), 1000), len(etas))) if len(moving) else 1
+    )
+    if count in (1, len(etas)):
+        return etas[:count], np.full(count, 1 / count)
+    supports = [route.bound.spec.supports[route.layout.eta[place].name] for place in moving]
+    space = Space(*np.array(supports).T)
+    points = space.free(etas[:, moving])
+    leading = etas[:, route.spreads[0].index if route.spreads else moving[0]]
+    chosen = np.argsort(leading)[spaced(len(etas), count) + len(etas) // (2 * count)]
+    (scores, own), (_, wanted) = (
+        np.linalg.qr(x - x.mean(axis=0)) for x in (points[chosen], points)
+    )
+    scores *= np.sign(np.diag(own) * np.diag(wanted)) * np.sqrt(count / len(etas))
+    nodes = etas[chosen]
+    nodes[:, moving] = space.natural(points.mean(axis=0) + scores @ wanted)
+    return nodes, np.full(count, 1 / count)
