@@ -26,7 +26,7 @@ _DAMAGE = (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeE
 def save(result: Fit | Ladder, path: str | os.PathLike[str]) -> None:
     """Write one netCDF file, from which ArviZ alone can read the draws.
 
-    It holds the columns that the model uses. An earlier file is replaced all at once, or not at all.
+    It holds the columns that the model uses. An earlier file is replaced whole, or not at all.
     """
     if not isinstance(result, Fit | Ladder):
         raise SpecError(f"save takes a Fit or a Ladder first, not {type(result).__name__}.")
