@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.bind.bound import Bound, bind
-from bayes_ladder.bind.columns import observed_needs
+from bayes_ladder.bind.sources import extended
 from bayes_ladder.errors import SpecError
 from bayes_ladder.results.fit import Fit
 from bayes_ladder.results.posterior import Conditional, thinned
@@ -16,8 +16,6 @@ from bayes_ladder.spec.nodes import Hyper, Param, Spec, Variable
 from bayes_ladder.stairs.averaging import affordable_nodes
 from bayes_ladder.stairs.problem import Problem
 from bayes_ladder.stairs.solution import Solution
-from bayes_ladder.tables.load import load
-from bayes_ladder.tables.table import stack
 
 _NOTE = "Updated with further rows; everything ungrouped keeps the distribution it had before them."
 
@@ -36,12 +34,8 @@ def update(fit: Fit, table: Any, *, encoding: str | None = None) -> Fit:
         raise SpecError(
             "This model has no Params, so freezing η leaves nothing to update. Use refit."
         )
-    fresh = load(table, observed_needs(*old.spec.observed), encoding)
-    notes = old.notes
-    if fresh.size:
-        checked = bind(old.spec, fresh)  # so that an error names a row of the new table
-        fresh, notes = checked.table, (*notes, *checked.notes)
-    bound = bind(_sharing_frozen(old.spec), stack(old.table, fresh), quiet=True)
+    rows, notes = extended(old, table, encoding)
+    bound = bind(_sharing_frozen(old.spec), rows, quiet=True)
     eta = _carried(fit.vector, old, bound)
     bound = replace(bound, declared=old.declared, notes=tuple(dict.fromkeys(notes)), frozen=eta)
     problem, solution = Problem(bound), fit.solution

@@ -270,11 +270,9 @@ class Quadrature(Laplace):
 
     @property
     def draw_work(self) -> float:
-        return (
-            self.work
-            + len(self._rungs) * 20 * 100.0 ** self._sizes.max()
-            + self.joint.work * 20.0 ** self._sizes.max() / 3
-        )
+        size = self._sizes.max()
+        cells = len(self._rungs) * 20 * 100.0**size
+        return 2e6 + self.work + cells + self.joint.work * 20.0**size / 3
 
     def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
         """Invert each block's distribution function, tabulated on fine cells."""

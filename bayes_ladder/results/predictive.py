@@ -101,9 +101,9 @@ def count_quantiles(
         return _beta_binomial(law, weights, amounts, mean, sd, levels)[:, place]
 
     def cdf(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        size = np.minimum(law.first[:, rows], 1e10)
+        size = np.minimum(law.first[:, rows], 1e9)
         expected = law.mean[:, rows] * amounts[rows]
-        chance = special.betaincc(np.maximum(x, 0) + 1, size, expected / (size + expected))
+        chance = special.betainc(size, np.maximum(x, 0) + 1, size / (size + expected))
         return np.where(x < 0, 0.0, weights @ chance)
 
     starts = [np.maximum(mean + special.ndtri(q) * sd, 0) for q in levels]
