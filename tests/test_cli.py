@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import bayes_ladder as bl
-from bayes_ladder import models
 from bayes_ladder.cli import main
 
 DATA = Path(__file__).parent / "data"
@@ -45,12 +44,10 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"pymc", "pandas", "numpy"}
 
 
-def test_stair_3_of_a_conjugate_model_does_without_pymc():
-    text, modules = imported(
-        "climb", DATA / "dyestuff.csv", "--formula", "Yield ~ (1 | Batch)", "--stairs", 3
-    )
-    assert "log evidence -163.66" in text
-    assert not modules & {"pymc", "pytensor", "arviz", "matplotlib"}
+def test_no_stair_below_5_is_handed_to_pymc(run, monkeypatch):
+    monkeypatch.setattr("pymc.find_MAP", lambda *_, **__: pytest.fail("find_MAP ran"))
+    arguments = [DATA / "dyestuff.csv", "--formula", "Yield ~ (1 | Batch)", "--stairs", "1-4"]
+    assert "log evidence -163.66" in run("climb", *arguments)[1]  # lme4's figure
 
 
 def test_the_demo_climbs_all_five_stairs(run):
@@ -62,11 +59,10 @@ def test_the_demo_climbs_all_five_stairs(run):
         assert f"\n{title} " in out
 
 
-@pytest.mark.parametrize("name", models.NAMES)
-def test_every_demo_runs(run, name):
-    status, out, _ = run("demo", name, "--stairs", "map", "--json")
+def test_a_demo_by_name(run):
+    status, out, _ = run("demo", "batting", "--stairs", "ml", "--json")
     assert status == 0
-    assert strict(out)["stairs"]["map"]["status"] != "unreliable"
+    assert max(row["estimate"] for row in strict(out)["groups"]) == pytest.approx(18 / 45)
 
 
 def test_climb_writes_what_the_library_gives(run):

@@ -36,7 +36,8 @@ def save(result: Fit | Ladder, path: str | os.PathLike[str]) -> None:
         groups = dict(draw_groups(fits)) | {f"/{_GROUP}": state}
         groups["/"] = groups["/"].assign_attrs({_MARK: FORMAT})
         # Made in memory, because HDF5 does not recover from a failed write to a full disk.
-        temporary.write_bytes(xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf"))
+        with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as content:
+            temporary.write_bytes(content)
 
 
 def load(path: str | os.PathLike[str], spec: Spec | None = None) -> Fit | Ladder:
