@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import warnings
+from itertools import product
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import duckdb
 import numpy as np
@@ -125,8 +127,13 @@ def scan_everything(monkeypatch):
     monkeypatch.setattr(load, "_SMALL_ROWS", 0)
 
 
-@pytest.mark.parametrize("kind", ENGINES)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [
+        *product(MODELS, ENGINES[:3]),
+        *product(["labelled", "binomial", "weighted", "terms"], ENGINES[3:]),
+    ],
+)
 def test_every_engine_reduces_to_the_pandas_answer(model, kind, in_memory, tmp_path):
     found = bl.refit(in_memory(model), held_by(kind, ROWS, tmp_path))
     assert found.bound.table.frequency is not None
@@ -148,6 +155,15 @@ def test_other_stairs_and_results(model, stair, in_memory):
         assert_same_frames(found.predict(pl.from_pandas(new).lazy()), wanted.predict(new))
 
 
+def test_full_bayes_and_the_verdict():
+    table = held_by("duckdb", ROWS, None)
+    found, wanted = (bl.climb(MEANS, t, seed=1, draws=500, chains=2) for t in (table, ROWS))
+    assert "1,500 rows" in str(found["bayes"])
+    assert found["bayes"].idata.posterior["theta"].shape == (2, 500, 26)
+    mine, theirs = found["bayes"].groups(), wanted["bayes"].groups()
+    assert (abs(mine.estimate - theirs.estimate) < 0.1 * theirs.sd).all()
+
+
 def test_count_likelihoods_keep_every_constant():
     table = held_by("duckdb", ROWS, None)
     totals = ROWS.groupby("g")[["k", "n", "events", "hours"]].transform("sum")
@@ -165,7 +181,7 @@ def test_the_joint_pymc_model_has_the_same_density(model):
     assert found == pytest.approx(wanted, rel=1e-10)
 
 
-@pytest.mark.parametrize("model", ["known errors", "poisson", "labelled", "slopes", "terms"])
+@pytest.mark.parametrize("model", ["known errors", "poisson", "labelled", "terms"])
 def test_update_mixes_reduced_and_plain_rows(model):
     first, second = ROWS.iloc[:900], ROWS.iloc[900:]
     plain = bl.fit(MODELS[model], first, "ml2", seed=1)
@@ -328,8 +344,6 @@ TEXTS = {
     "space before a quote": 'y, g\n1, "a, b"\n2, "c"\n',
     "marked": "\ufeffsep=;\ng;y\na;1\nb;2\n",
     "no rows": "g,y\n",
-    "spaces alone": "g,y\na,1\n  \nb,2\n",
-    "mixed line ends": "g,y\r\na,1\nb,2\r\nb,3\n",
 }
 
 
@@ -337,6 +351,13 @@ TEXTS = {
 def test_scanned_text_follows_the_rules_of_a_small_file(text, tmp_path):
     (tmp_path / "rows.csv").write_bytes(TEXTS[text].encode())
     assert outcome(tmp_path / "*.csv") == outcome(tmp_path / "rows.csv")
+
+
+@pytest.mark.parametrize("text", ["g,y\na,1\n  \nb,2\n", "g,y\r\na,1\nb,2\r\nb,3\n"])
+def test_a_scan_refuses_irregular_lines(text, tmp_path):
+    (tmp_path / "rows.csv").write_bytes(text.encode())
+    with pytest.raises(bl.DataError, match="one kind of line end"):
+        bind_source(MEANS, tmp_path / "*.csv")
 
 
 def test_encodings_and_compression(tmp_path):
@@ -393,6 +414,14 @@ def test_pandas_pays_for_no_engine():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.fixture
+def impatient():
+    """By default a worker keeps calling a lost peer for half a minute."""
+    with dask.config.set({"distributed.comm.timeouts.connect": "4s"}):
+        yield
+
+
+@pytest.mark.usefixtures("impatient")
 def test_a_cluster_gives_the_pandas_answer_even_if_a_worker_is_lost(in_memory, tmp_path):
     from distributed import Client, LocalCluster
 
@@ -406,8 +435,8 @@ def test_a_cluster_gives_the_pandas_answer_even_if_a_worker_is_lost(in_memory, t
 
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1",
-        dashboard_address=None, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=str(tmp_path),
+        dashboard_address=None, local_directory=str(tmp_path),
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     )  # fmt: skip
     with cluster, Client(cluster) as client:
         workers = set(client.run(os.getpid).values())

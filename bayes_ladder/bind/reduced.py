@@ -71,7 +71,7 @@ def _count_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
         if is_poisson:
             sums["ways"] = _log_factorial(k) * -1
             if plan.amount is not None:
-                sums["ways"] += nw.when(k > 0).then(k * amount.log()).otherwise(0.0)
+                sums["ways"] += k * nw.when(amount > 0).then(amount).otherwise(1.0).log()
         elif each != 1:
             top = math.lgamma(amount + 1) if plan.amount is None else _log_factorial(amount)
             sums["ways"] = top - _log_factorial(k) - _log_factorial(amount - k)

@@ -48,8 +48,9 @@ def scan[T](
             others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
             cause = " ".join(str(error).partition("Possible")[0].split())
             raise DataError(
-                f"Cannot read {paths[0]}{others}: {cause} Correct the file or write it again; "
-                "text that is not UTF-8 needs encoding=."
+                f"Cannot read {paths[0]}{others}: {cause} Correct the file or write it again. "
+                "Text needs a cell for each column in each line, one kind of line end, and "
+                "encoding= unless it is UTF-8."
             ) from error
 
 
@@ -127,9 +128,9 @@ class _Files:
         }
         judged = {name: own for name, own in stored.items() if name in needs.numbers + needs.either}
         written = [own for own in judged.values() if own in texts]
-        samples = []
+        samples: list[tuple[Path, pa.Table]] = []
         for path, rows in self._numbered():
-            if not sum(len(sample) for _, sample in samples):
+            if not any(len(sample) for _, sample in samples):
                 samples.append((path, rows.limit(HEAD_ROWS).to_arrow_table()))
             elif not surveyed:
                 break
