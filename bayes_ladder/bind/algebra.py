@@ -88,20 +88,23 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 _NOT_IN_NUMPY = {
     "invlogit": _special("expit"),
     "gammaln": _special("gammaln"),
-    "erfc": _special("erfc"),
+    "erfcx": _special("erfcx"),
     "softplus": lambda x: np.logaddexp(0, x),
 }
+
+
+def _laplace_quantile(library: Any, z: Any) -> Any:
+    """The quantile of a standard Laplace distribution at a normal score."""
+    sign = library.where(z >= 0, 1.0, -1.0)
+    return sign * (z * z / 2 - library.log(operation("erfcx", library)(sign * z / 2**0.5)))
 
 
 def operation(name: str, library: Any = np) -> Callable[..., Any]:
     """The function behind an `Op`, in NumPy or in `pytensor.tensor`."""
     if name in _ARITHMETIC:
         return _ARITHMETIC[name]
-    if name == "laplace_quantile":  # of a standard Laplace, at a normal score
-        erfc = operation("erfc", library)
-        return lambda z: library.where(
-            z >= 0, -library.log(erfc(z / 2**0.5)), library.log(erfc(-z / 2**0.5))
-        )
+    if name == "laplace_quantile":
+        return functools.partial(_laplace_quantile, library)
     if library is np:
         return _NOT_IN_NUMPY.get(name) or getattr(np, name)
     return getattr(library, "sigmoid" if name == "invlogit" else name)

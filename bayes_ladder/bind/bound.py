@@ -89,7 +89,9 @@ class Bound:
 
     def _split_prior(self, variable: Variable) -> list[Distribution]:
         prior, count = variable.prior, self.layout.widths[variable.name]
-        if prior.name == "NormalMixture" or prior.custom is not None:
+        if prior.custom is not None:
+            return prior.custom.split(scalar_form(prior), self.layout.elements(variable))
+        if prior.name == "NormalMixture":
             return [scalar_form(prior)] * count
         try:
             args = {

@@ -99,13 +99,19 @@ class Scales:
         return spread or abs(mean) or 1.0
 
     def scatter(self) -> float:
-        """The τ² that the raw rates of the groups would show if they had no noise."""
+        """A generous τ²: the moment estimate, plus a typical group's noise up to a spread that
+        is as large as the rate itself."""
         amounts = self.frame.sums(*self.finest, self.amounts)
         events = self.frame.sums(*self.finest, self.frame.column(self.observed.response))
-        events, amounts = events[amounts > 0], amounts[amounts > 0]
-        unit = self.rate * (1 - self.rate) if self.is_binomial else self.rate**2
-        noise = np.mean(1 / amounts) / (1.0 if self.is_binomial else self.rate)
-        relative = float(max(np.mean((events / amounts - self.rate) ** 2) / unit, noise))
+        events, amounts, rate = events[amounts > 0], amounts[amounts > 0], self.rate
+        unit = rate * (1 - rate) if self.is_binomial else rate**2
+        noise = 1 / amounts / (1.0 if self.is_binomial else rate)
+        typical = float(np.median(noise))
+        excess = np.average(
+            (events / amounts - rate) ** 2 / unit - noise, weights=1 / (noise + typical)
+        )
+        most = min(rate, 1 - rate) ** 2 / unit if self.is_binomial else 1.0
+        relative = max(float(excess), 0.0) + min(typical, most)
         return min(relative, 0.9) / (1 - min(relative, 0.9)) if self.is_binomial else relative
 
 

@@ -40,6 +40,13 @@ def _standard(method: str, x: Any, name: str, *args: Any) -> np.ndarray:
         if method == "ppf":
             return stats.beta.ppf(x, 1, b) ** (1 / a)
         name, args, x = "beta", (1, b), np.clip(x, 0, 1) ** a
+    elif name == "vonmises":  # SciPy's circle starts opposite the mean, and PyMC's at −π
+        start = stats.vonmises.cdf(-np.pi, *args)
+        if method == "ppf":
+            return (stats.vonmises.ppf((x + start) % 1, *args) + np.pi) % (2 * np.pi) - np.pi
+        if method != "mean":
+            below = np.clip(stats.vonmises.cdf(x, *args) - start, 0, 1)
+            return below if method == "cdf" else 1 - below
     elif name == "half t":  # its square is F(1, nu)
         nu, scale = args
         if method == "mean":

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from bayes_ladder.bind.algebra import HYPER, PARAM, Element, content, operation, scalars
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.layout import Layout
+from bayes_ladder.bind.stable import DENSITIES
 from bayes_ladder.errors import SpecError
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.spec.distributions import Distribution, components
@@ -130,13 +131,14 @@ def log_density(used: Distribution, value: Any, build: Callable[[Expr], Any]) ->
             for w, m, s in components(used)
         ]
         return functools.reduce(_log_add, terms)
-    family, args = pymc_form(used, build)
-    if not used.name.startswith(_INFLATED):
-        return pm.logp(family.dist(**args), value)
-    psi = args.pop("psi")
-    counted = pt.log(psi) + pm.logp(
-        getattr(pm, used.name.removeprefix(_INFLATED)).dist(**args), value
-    )
+    args = pymc_form(used, build)[1]
+    name = used.name.removeprefix(_INFLATED)
+    psi = args.pop("psi", None)
+    own = DENSITIES.get(name)
+    density = own(value, **args) if own else pm.logp(getattr(pm, name).dist(**args), value)
+    if psi is None:
+        return density
+    counted = pt.log(psi) + density
     return pt.where(pt.eq(value, 0), _log_add(pt.log1p(-psi), counted), counted)
 
 

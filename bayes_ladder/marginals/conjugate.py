@@ -15,7 +15,7 @@ from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.values import Quantity, of_hypers
 from bayes_ladder.marginals.guess import neutral, rough_guess
 from bayes_ladder.marginals.pairs import BetaPair, GammaPair, NormalPair, Pair
-from bayes_ladder.marginals.route import DoesNotApply, HyperMap, Route, direct
+from bayes_ladder.marginals.route import DoesNotApply, HyperMap, Route, direct, highest_peaks
 from bayes_ladder.numerics import laws
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Const, Expr
@@ -186,8 +186,4 @@ class Conjugate(Route):
                 etas[:, self.layout.start(part)] = np.clip(
                     values, *self.bound.spec.supports[part.name]
                 )
-        heights = np.concatenate(
-            [[-np.inf], np.nan_to_num(self.log_marginals(etas), nan=-np.inf), [-np.inf]]
-        )
-        peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
-        return list(etas[peaks[np.argsort(-heights[peaks + 1])][:3]]) or [eta]
+        return highest_peaks(etas, self.log_marginals(etas)) or [eta]

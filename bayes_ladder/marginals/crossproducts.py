@@ -120,7 +120,8 @@ class System:
         _assemble(self.table, self.entries, self.products, self.places, scales, values)
         factor = Factor(self.pattern, values[:length])
         solution = factor.solve(-values[length:-1])
-        return factor, solution, values[-1] + solution @ values[length:-1]
+        # Not a dot product: BLAS would wake its threads for it, and wait on a busy machine.
+        return factor, solution, values[-1] + (solution * values[length:-1]).sum()
 
     def with_known_part(self, scales: np.ndarray) -> np.ndarray:
         """The products of each latent's column with the last block's."""

@@ -12,7 +12,17 @@ import numpy as np
 from bayes_ladder.bind.algebra import HYPER, PARAM, Element, content, is_linear, link, weights
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.layout import Layout
-from bayes_ladder.marginals.densities import Density, Form, Logistic, LogLinear, Slot, density_of
+from bayes_ladder.marginals.densities import (
+    DefaultPrior,
+    Density,
+    Form,
+    Logistic,
+    LogLinear,
+    NormalByLogScale,
+    NormalByScale,
+    Slot,
+    density_of,
+)
 from bayes_ladder.numerics.sparse import Pattern
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import (
@@ -275,8 +285,14 @@ def _is_data(expr: Expr) -> bool:
     return not content(expr) & (HYPER | PARAM)
 
 
+def slot_rank(linear: Expr, latent: set[Element]) -> int:
+    """0 with a latent variable, 1 with any other, and 2 for data."""
+    parts = set() if _is_data(linear) else weights(linear).keys() - {None}
+    return 0 if parts & latent else 1 if parts else 2
+
+
 def slotted(
-    used: Distribution | None, exprs: list[Any], is_latent: Callable[[Expr], bool]
+    used: Distribution | None, exprs: list[Any], latent: set[Element]
 ) -> tuple[Form, list[Expr]]:
     """Replace each largest linear part by a slot. `exprs` are the value and the extra term."""
 
@@ -299,10 +315,7 @@ def slotted(
     found: dict[Expr, Expr] = {}
     for expr in (*(used.args if used else ()), *filter(None, exprs)):
         convert(expr, lambda part: found.setdefault(part, part))
-    ranks = {
-        part: 2 if _is_data(part) or not set(weights(part)) - {None} else 1 - is_latent(part)
-        for part in found
-    }
+    ranks = {part: slot_rank(part, latent) for part in found}
     ordered = sorted(found, key=ranks.__getitem__)
     slots = {part: Slot(place) for place, part in enumerate(ordered)}
     value, extra = (expr and convert(expr, slots.__getitem__) for expr in exprs)
@@ -316,41 +329,67 @@ def _log_choose(n: Expr, k: Expr) -> Expr:
     return call("gammaln", n + 1) - call("gammaln", k + 1) - call("gammaln", n - k + 1)
 
 
+def _special(
+    used: Distribution, value: Expr, rank: Callable[[Expr], int]
+) -> tuple[type[Density], list[Expr], Expr | None] | None:
+    """A hand-written density that fits, its slots, and the constant that it leaves out."""
+    if used.name == "Normal":
+        mean, sigma = used.usual.values()
+        by_log = is_op(sigma, "exp") and not _is_data(sigma)
+        slots = [value - mean, sigma.children[0] if by_log else sigma]
+        if (
+            all(map(is_linear, slots))
+            and rank(slots[0]) <= min(rank(slots[1]), 1)
+            and (by_log or rank(sigma))
+        ):
+            return NormalByLogScale if by_log else NormalByScale, slots, None
+    elif used.name in DefaultPrior.NAMES:
+        if isinstance(value, Element) and rank(value) == 1 and all(map(_is_data, used.args)):
+            return DefaultPrior, [value, *used.usual.values()], None
+    elif used.mean is not None and _is_data(value):
+        inverse, predictor, exposure = link(used.mean, counts=True)
+        if not is_linear(predictor) or rank(predictor) == 2:
+            return None
+        if (used.name, inverse) == ("Poisson", "exp"):
+            slots = [predictor + log(exposure) if exposure else predictor, value]
+            return LogLinear, slots, -call("gammaln", value + 1)
+        trials = used.usual.get("n")
+        if used.name in ("Bernoulli", "Binomial") and (inverse, exposure) == ("invlogit", None):
+            return (
+                Logistic,
+                [predictor, value, trials or Const(1.0)],
+                trials and _log_choose(trials, value),
+            )
+    return None
+
+
 def row_term(
     used: Distribution | None, value: Expr, extra: Expr | None, frame: Frame, layout: Layout,
     latent: set[Element],
 ) -> RowTerm:  # fmt: skip
-    def is_latent(expr: Expr) -> bool:
-        return any(part in latent for part in weights(expr))
+    def rank(expr: Expr) -> int:
+        return slot_rank(expr, latent)
 
     kind, constant = Density, frame.table.constant
-    parts = link(used.mean, True) if used and used.mean and _is_data(value) else None
-    direct = parts is not None and is_linear(parts.predictor) and not _is_data(parts.predictor)
-    if used and parts and direct and used.name == "Poisson" and parts.inverse == "exp":
-        kind, exprs = (
-            LogLinear,
-            [parts.predictor + log(parts.exposure) if parts.exposure else parts.predictor, value],
+    if used is not None and extra is None and (special := _special(used, value, rank)):
+        kind, exprs, left_out = special
+        constant += 0.0 if left_out is None else frame.sums((), 1, frame.data(left_out))[0]
+        ranks = list(map(rank, exprs))
+        form = Form(
+            Distribution(used.name),
+            Slot(0),
+            None,
+            ranks.count(0),
+            len(ranks) - ranks.count(2),
+            len(ranks),
         )
-        constant -= frame.sums((), 1, frame.data(call("gammaln", value + 1)))[0]
-    elif (
-        used
-        and parts
-        and direct
-        and used.name in ("Bernoulli", "Binomial")
-        and parts[::2] == ("invlogit", None)
-    ):
-        kind, exprs = Logistic, [parts.predictor, value, used.usual.get("n", Const(1.0))]
-        if used.name == "Binomial":
-            constant += frame.sums((), 1, frame.data(_log_choose(exprs[2], value)))[0]
-    if kind is Density:
-        form, exprs = slotted(used, [value, extra], is_latent)
+    else:
+        form, exprs = slotted(used, [value, extra], latent)
         if form.latent > 8:
             raise TooManySlots
-    else:
-        form = Form(None, Slot(1), None, int(is_latent(exprs[0])), 1, len(exprs))
     predictors = [Predictor.of(expr, frame, layout, latent) for expr in exprs[: form.varying]]
     data = [
-        frame.data(weights(e).get(None, Const(0.0)) if not _is_data(e) else e)
+        frame.data(e if _is_data(e) else weights(e).get(None, Const(0.0)))
         for e in exprs[form.varying :]
     ]
     return RowTerm(density_of(form, kind), predictors, data, frame.size, frame.frequency, constant)

@@ -29,7 +29,7 @@ from bayes_ladder.bind.frames import By
 from bayes_ladder.bind.values import Quantity, Values, of_hypers
 from bayes_ladder.marginals.conjugate import split_noise
 from bayes_ladder.marginals.crossproducts import Block, Reduction, System
-from bayes_ladder.marginals.gaussian_start import expected_information, moment_start
+from bayes_ladder.marginals.gaussian_start import expected_information, moment_start, scanned_starts
 from bayes_ladder.marginals.route import DoesNotApply, HyperMap, Route, direct, runs
 from bayes_ladder.numerics.laws import Law, Normal
 from bayes_ladder.numerics.sparse import Factor, NotPositiveDefinite
@@ -103,20 +103,23 @@ class Gaussian(Route):
                 )
             else:
                 raise DoesNotApply(f"{part.name!r} does not have a Normal prior with a known form")
-        if self.bound.centring and replace(self.bound.centring[0], is_param=True) in self.flats:
-            # A flat intercept may move to the middle of the data at no cost in density.
-            intercept, means = self.bound.centring
-            shifts = [-mean * natural.get(part, part) for part, mean in means.items()]
-            natural[intercept] = total([natural[intercept], *shifts])
-        for part, expr in natural.items():
-            if replace(part, is_param=True) in self.flats and self._is_intercept(part):
-                natural[part] = expr + self.frame.mean(self.response)
-                break
-        return natural
+        return self._centred(natural)
 
-    def _is_intercept(self, part: Element) -> bool:
-        key = Monomial(rest=(part,)) if part.is_param else Monomial(hypers=(part,))
-        return self.frame.size > 0 and expand(self.bound.likelihoods[0].usual["mu"]).get(key) == 1  # type: ignore[union-attr]
+    def _centred(self, natural: dict[Any, Expr]) -> dict[Any, Expr]:
+        """A flat intercept may move to the middle of the data at no cost in density."""
+        terms = expand(substitute(self.bound.likelihoods[0].usual["mu"], natural))  # type: ignore[union-attr]
+        levels = [p for p in self.flats if not p.by and terms.get(Monomial(rest=(p,))) == 1]
+        if not levels or not self.frame.size:
+            return natural
+        shifts = [
+            term(key._replace(data=()), -coefficient * self.frame.mean(key.column))
+            for key, coefficient in terms.items()
+            if key.data
+            and not any(p.by or p == levels[0] for p in key.rest if isinstance(p, Element))
+            if all(isinstance(p, Element) for p in key.rest)
+        ]
+        moved = {levels[0]: total([levels[0], Const(self.frame.mean(self.response)), *shifts])}
+        return {part: substitute(expr, moved) for part, expr in natural.items()}
 
     def _reduce(self, columns: list[Expr]) -> tuple[np.ndarray, Reduction]:
         frame = self.frame
@@ -329,7 +332,8 @@ class Gaussian(Route):
         return blocked
 
     def starts(self) -> list[np.ndarray]:
-        return [moment_start(self)]
+        eta = moment_start(self)
+        return [eta, *scanned_starts(self, eta)]
 
     def information(self, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray | None:
         return expected_information(self, eta, tangents)

@@ -12,7 +12,8 @@ import numpy as np
 from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.layout import partial_correlations
 from bayes_ladder.marginals.guess import neutral, rough_guess
-from bayes_ladder.marginals.route import direct, spread_information
+from bayes_ladder.marginals.route import direct, highest_peaks, spread_information
+from bayes_ladder.numerics.sparse import NotPositiveDefinite
 
 if TYPE_CHECKING:
     from bayes_ladder.marginals.gaussian import Gaussian
@@ -38,10 +39,10 @@ def _least_squares(route: Gaussian, eta: np.ndarray) -> tuple[np.ndarray, float]
         if not part.by:
             block, values = route.unit_column(eta, part)
             column[block.columns] = values
-    sizes = np.sqrt(np.diag(gram)) + 1e-300
+    sizes = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
     values, vectors = np.linalg.eigh(gram / np.outer(sizes, sizes))
     root = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * sizes
-    norms = np.linalg.norm(root @ design, axis=0) + 1e-300
+    norms = np.linalg.norm(root @ design, axis=0) + 1e-100
     step = np.linalg.lstsq(root @ design / norms, -root @ residual)[0] / norms
     eta[free] = step[: len(free)]
     residual += design @ step
@@ -114,6 +115,31 @@ def moment_start(route: Gaussian) -> np.ndarray:
         np.array([route.bound.spec.supports[p.name] for p in layout.eta]).reshape(-1, 2).T
     )
     return np.where((eta > lower) & (eta < upper), eta, neutral(route.bound))
+
+
+def scanned_starts(route: Gaussian, eta: np.ndarray) -> list[np.ndarray]:
+    """Very unequal known errors can give the evidence several peaks, so scan the spreads."""
+    places = [spread.index for spread in route.spreads if spread.power == 2]
+    precision = route.reduction.weights
+    if not places or precision is None or not len(precision) or route.work > 3e6:
+        return []
+    errors = route.frame.column(route.error) * route.atoms(eta)[0][0]
+    if errors.max() < 3 * errors.min():
+        return []
+    profile = route.collapsed(flat=True)
+    unit = np.array([route.sampling_variance(eta, route.spreads[0].members[0])]) ** 0.5 / np.median(
+        errors
+    )
+    high = max(np.ptp(route.frame.column(route.response)), 4 * errors.min())
+    etas = np.tile(eta, (min(int(np.log(4 * high / errors.min()) / 0.6) + 2, 50), 1))
+    etas[:, places] = np.geomspace(errors.min() / 4, high, len(etas))[:, None] * unit
+    upper = [route.bound.spec.supports[route.layout.eta[place].name][1] for place in places]
+    etas[:, places] = np.minimum(etas[:, places], upper)
+    try:
+        etas = np.array([profile.centre(row)[: len(eta)] for row in etas])
+    except NotPositiveDefinite:
+        return []
+    return highest_peaks(etas, route.log_marginals(etas))
 
 
 def expected_information(route: Gaussian, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray:

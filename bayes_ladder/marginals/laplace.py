@@ -51,7 +51,7 @@ def first_vector(joint: Joint, eta: np.ndarray) -> np.ndarray:
 class Laplace(Route):
     name = "laplace"
     exact = False
-    largest = 1e7
+    largest = 1e11
     least_slack = 1e-8
 
     def __init__(self, bound: Bound, joint: Joint | None = None) -> None:
@@ -85,7 +85,8 @@ class Laplace(Route):
                 starts.sort(key=lambda vector: -self.joint.at(vector, 0).value)
         for vector in starts:
             top = self.newton(vector)
-            if top is not None and top.is_peak and top.decrement < 1e-3:
+            # Quadrature only needs somewhere to put its nodes, so a kink will do.
+            if top is not None and (self.exact or (top.is_peak and top.decrement < 1e-3)):
                 self._last = top
                 return top
         return None
@@ -105,7 +106,7 @@ class Laplace(Route):
         gradient = (
             joint.gradient(top.point) + by_determinant + joint.hessian_times(top.point, direction)
         )
-        return self._height(top) + float(through_mode @ top.step), gradient[: len(eta)]
+        return self._height(top) + float((through_mode * top.step).sum()), gradient[: len(eta)]
 
     def log_marginals(self, etas: np.ndarray) -> np.ndarray:
         return np.array(

@@ -102,7 +102,7 @@ class Newton:
                 if signs is None or not (backward := (z == 0) & (step * signs < 0)).any():
                     break
                 held = held | backward
-            top = Top(point, factor, step, float(slope @ step), not found[1])
+            top = Top(point, factor, step, float((slope * step).sum()), not found[1])
             if top.decrement < self.tolerance:
                 return top
             moved = self._line_search(point, step, top.decrement, signs)

@@ -167,6 +167,13 @@ def spread_information(
     return diagonal
 
 
+def highest_peaks(etas: np.ndarray, heights: np.ndarray) -> list[np.ndarray]:
+    """The best few local maxima of a scan."""
+    padded = np.concatenate([[-np.inf], np.where(np.isnan(heights), -np.inf, heights), [-np.inf]])
+    peaks = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+    return list(etas[peaks[np.argsort(-heights[peaks])][:3]])
+
+
 def direct(expr: Expr | None) -> Element | None:
     return expr if isinstance(expr, Element) and not expr.is_param else None
 
@@ -206,6 +213,8 @@ def spreads_of(bound: Bound) -> list[Spread]:
             )
         elif prior.name in ("Beta", "Gamma") and "sigma" in given:
             note(given["sigma"], 2, part)
+        elif prior.custom is not None:
+            note(given.get("strength"), -1, part)
         elif prior.name == "Gamma":
             note(given["alpha"], -1, part)
         elif prior.name == "Beta":

@@ -131,16 +131,22 @@ class Search:
             if (x - before) @ change > 1e-12:
                 self._learn(x - before, change)
 
+    def _arrived(self) -> bool:
+        """A final answer must also have four digits, however flat the top is."""
+        if self.decrement > self.tolerance or self.tolerance > _SETTLED:
+            return self.decrement <= self.tolerance
+        return not (np.abs(self.covariance @ self.gradient)[self.bounded] > 2e-4).any()
+
     def ascend(self) -> None:
         drift = np.zeros(len(self.x))
-        while self.steps_left > 0 and self.decrement > self.tolerance:
+        while self.steps_left > 0 and not self._arrived():
             self.steps_left -= 1
             before, slope, decrement = self.x, self.gradient, self.decrement
             if not self._line_search(self.covariance @ slope):
                 return
             step, change = self.x - before, np.where(self.active, slope - self.gradient, 0.0)
             self._learn(step, change)
-            if decrement < 1e-10 and self.decrement > decrement / 2:
+            if decrement < 1e-11 and self.decrement > decrement / 2:
                 return  # rounding has taken over
             for index in np.flatnonzero(
                 self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))

@@ -187,10 +187,16 @@ def hermite(count: int) -> tuple[np.ndarray, np.ndarray]:
 @functools.lru_cache(maxsize=32)
 def even_scores(count: int, size: int) -> np.ndarray:
     """A fixed, evenly spread sample of standard normals; `count` is a power of two."""
-    from scipy.stats import qmc
+    if size > 4:
+        from scipy.stats import qmc
 
-    cells = np.floor(qmc.Sobol(size, rng=np.random.default_rng(0)).random(count) * count)
-    return ndtri((cells + 0.5) / count)
+        points = qmc.Sobol(size, rng=np.random.default_rng(0)).random(count)
+    else:  # steps by powers of a generalised golden ratio do as well, and spare a slow import
+        ratio = 2.0
+        for _ in range(60):
+            ratio = (1 + ratio) ** (1 / (size + 1))
+        points = (0.5 + np.arange(1, count + 1)[:, None] / ratio ** np.arange(1, size + 1)) % 1
+    return ndtri((np.argsort(np.argsort(points, axis=0), axis=0) + 0.5) / count)
 
 
 def matched_scores(count: int, size: int) -> np.ndarray:

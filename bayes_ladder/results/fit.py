@@ -101,7 +101,7 @@ class Fit:
                 return Sampled(self.bound, solution.draws)
             return Collapsed(route.collapsed(flat=False), solution.draws)
         assert route is not None
-        with progress("Averaging over η"):
+        with progress("Averaging over η"), np.errstate(all="ignore"):
             if self.stair == "ml2":
                 return Averaged(likelihood_average(route, self.eta))
             return Averaged(posterior_average(route, self.eta))
@@ -113,6 +113,19 @@ class Fit:
             return self.posterior
         return Conditional(
             self.integrator or self.problem.routes.get("auto"), self.eta[None], np.ones(1)
+        )
+
+    @cached_property
+    def _given_spreads(self) -> Posterior:
+        """Coefficients given the estimated spreads, on the route that can integrate them."""
+        if self.stair in ("ml", "map"):
+            return self.posterior
+        if self.route != "gaussian" or self.integrator is None:
+            raise SpecError(
+                "summary(plug_in=True) needs the gaussian route. Leave it out, or force that route."
+            )
+        return Conditional(
+            self.integrator.collapsed(self.stair == "ml2"), self.eta[None], np.ones(1)
         )
 
     @cached_property
@@ -191,8 +204,9 @@ class Fit:
         is_theta = np.arange(len(self.vector)) >= self.bound.layout.n_eta
         return np.where(np.isnan(self._reported) & is_theta, np.nan, self.vector)
 
-    def _columns(self, targets: list[Target], prob: float, plug_in: bool) -> dict[str, np.ndarray]:
-        posterior = self.plugged_in if plug_in else self.posterior
+    def _columns(
+        self, targets: list[Target], prob: float, posterior: Posterior
+    ) -> dict[str, np.ndarray]:
         intervals = iter(
             posterior.intervals([q for t in targets for q in t.quantities], probability(prob))
         )
@@ -234,18 +248,22 @@ class Fit:
         solution = Solution(self.stair, self.route, vector, self.status, limits=limits)
         return Fit(Problem(replace(first, declared=bound.declared)), solution, self.options)
 
-    def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """A row for each ungrouped scalar. An estimate on a boundary is inside its interval."""
+    def summary(self, prob: float = 0.9, plug_in: bool = False) -> pd.DataFrame:
+        """A row for each ungrouped scalar. An estimate on a boundary is inside its interval.
+
+        `plug_in` holds the spreads at their estimates, which gives lme4's standard errors.
+        """
         if self._before_update is not None:
-            return self._before_update.summary(prob)
-        if prob not in self._tables:
+            return self._before_update.summary(prob, plug_in)
+        if (key := (prob, plug_in)) not in self._tables:
             layout = self.bound.layout
             names = [
                 name for name in self.names if not getattr(self.spec.variables[name], "by", ())
             ]
             targets = [target(self.bound, name) for name in names]
             frame = pd.DataFrame(
-                self._columns(targets, prob, False), index=[i for t in targets for i in t.index]
+                self._columns(targets, prob, self._given_spreads if plug_in else self.posterior),
+                index=[i for t in targets for i in t.index],
             )
             for label, part in zip(frame.index, (part for t in targets for part in t.parts)):
                 if part.name in layout.matrices:
@@ -260,8 +278,8 @@ class Fit:
                             np.fmin(frame.lower[label], value),
                             np.fmax(frame.upper[label], value),
                         )
-            self._tables[prob] = frame
-        return self._tables[prob].copy()
+            self._tables[key] = frame
+        return self._tables[key].copy()
 
     def groups(
         self, name: str | None = None, prob: float = 0.9, kind: str = "level", plug_in: bool = False
@@ -270,16 +288,22 @@ class Fit:
         found = self.target(name, kind)
         if not isinstance(found.variable, Param):
             raise SpecError(f"{name!r} is a Hyper, which has no groups. It is in summary().")
-        key = (found.variable.name, prob, kind, plug_in)
+        table = self.levels(found.variable.name, prob, kind, plug_in)
+        with progress("Summarising groups"), np.errstate(all="ignore"):
+            table.insert(1, "raw", found.rows([self._raw(q) for q in found.quantities]))
+            table["shrinkage"] = exactly(found.rows([self._shrinkage(p) for p in found.parts]))
+        return table
+
+    def levels(
+        self, name: str, prob: float = 0.9, kind: str = "level", plug_in: bool = False
+    ) -> pd.DataFrame:
+        """`groups` without `raw` and `shrinkage`, which need another stair's work."""
+        key, found = (name, prob, kind, plug_in), self.target(name, kind)
         if key not in self._tables:
             with progress("Summarising groups"), np.errstate(all="ignore"):
                 columns = {
                     "n": found.rows([sizes(self.bound, part) for part in found.parts]),
-                    "raw": found.rows([self._raw(q) for q in found.quantities]),
-                    **self._columns([found], prob, plug_in),
-                    "shrinkage": exactly(
-                        found.rows([self._shrinkage(part) for part in found.parts])
-                    ),
+                    **self._columns([found], prob, self.plugged_in if plug_in else self.posterior),
                 }
             self._tables[key] = pd.DataFrame(columns, index=found.index)
         return self._tables[key].copy()

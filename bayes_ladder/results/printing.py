@@ -242,9 +242,9 @@ def ladder_blocks(ladder: Ladder) -> list[Block]:
             side_by_side(summaries, names),
         ]
         for name in _grouped(top):
-            frame, which = _extract(top.groups(name))
+            frame, which = _extract(top.levels(name))
             table = side_by_side(
-                {fit.stair: fit.groups(name) for fit in fits if name in fit.names}, frame.index
+                {fit.stair: fit.levels(name) for fit in fits if name in fit.names}, frame.index
             )
             table.insert(0, "n", frame["n"])
             blocks += [f"{name}{which}", table]

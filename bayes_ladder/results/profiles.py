@@ -212,7 +212,7 @@ class JointProfile(Posterior):
         if any(codes.max(initial=0) >= self.layout.levels(by) for by, codes in frame.codes.items()):
             return None
         expr = substitute(quantity.expr, self.joint.natural)
-        form, exprs = slotted(None, [expr, None], lambda part: bool(latent & weights(part).keys()))
+        form, exprs = slotted(None, [expr, None], latent)
         return _Line(self.modes, quantity, form, exprs) if form.latent == 1 else None
 
     def closed_forms(self, quantities: list[Quantity]) -> list[Marginal | None]:

@@ -139,7 +139,7 @@ def _compare(fit: Fit, references: list[_Reference]) -> dict[str, object]:
         if name not in fit.names:
             passes = False
             continue
-        own = fit.groups(name, _PROB) if grouped else fit.summary(_PROB).loc[full.target.index]
+        own = fit.levels(name, _PROB) if grouped else fit.summary(_PROB).loc[full.target.index]
         shift = np.nan_to_num(
             np.abs(own["estimate"].to_numpy() - full.estimate) / full.sd, nan=np.inf, posinf=np.inf
         )

@@ -28,6 +28,8 @@ class Variable(Expr):
         kind = type(self).__name__
         if not isinstance(self.name, str) or not self.name.strip():
             raise SpecError(f"A {kind} needs a name as its first argument, not {self.name!r}.")
+        # The prior of an ExponentialFamily carries the record that a spec needs.
+        object.__setattr__(self, "prior", getattr(self.prior, "distribution", self.prior))
         if not isinstance(self.prior, Distribution):
             raise SpecError(
                 f"The prior of {self.name!r} must be a distribution such as bl.Normal(mu=0, "

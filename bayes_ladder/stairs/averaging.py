@@ -169,28 +169,38 @@ class Average:
         return self.etas(xs), weights, ratios
 
     @cached_property
+    def _on_rule(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._weighed(*normal_rule(max(len(self.mode), 1), affordable_nodes(self.route)))
+
+    @cached_property
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Few values of η and their weights, for averages of smooth functions."""
-        etas, weights, _ = self._weighed(
-            *normal_rule(max(len(self.mode), 1), affordable_nodes(self.route))
-        )
+        etas, weights, _ = self._on_rule
         kept = weights > 1e-10
         return etas[kept], weights[kept] / weights[kept].sum()
 
     @cached_property
     def cloud(self) -> "Cloud":
-        """Many values of η, for its own quantiles; weighted if the route is cheap enough."""
-        count = 2 ** int(np.log2(np.clip(_BUDGET / self.route.batch_work, 1, 2**15)))
-        if count < 1024 and len(self.mode):
-            etas = self.etas(self.transport.push(even_scores(2**13, len(self.mode)))[0])
-            return Cloud(etas, np.full(len(etas), 1 / len(etas)), None)
-        return Cloud(*self._weighed(even_scores(count, max(len(self.mode), 1)), np.ones(count)))
+        """Many values of η, for its own quantiles; weighted where that matters and is affordable."""
+        size, count = (
+            len(self.mode),
+            2 ** int(np.log2(np.clip(_BUDGET / self.route.batch_work, 1, 2**15))),
+        )
+        if size and (count < 1024 or (count < 2**13 and self._misfit() < 0.02)):
+            etas = self.etas(self.transport.push(even_scores(2**13, size))[0])
+            return Cloud(etas, np.full(len(etas), 1 / len(etas)))
+        return Cloud(*self._weighed(even_scores(count, max(size, 1)), np.ones(count))[:2])
+
+    def _misfit(self) -> float:
+        """The standard deviation of the log importance ratios."""
+        _, weights, ratios = self._on_rule
+        ratios = np.where(weights > 0, ratios - ratios.max(), 0.0)
+        return float(np.sqrt(weights @ (ratios - weights @ ratios) ** 2))
 
     def importance_ratios(self) -> np.ndarray:
         """The log ratios of this distribution to the map that approximates it, on even draws."""
-        if self.cloud.log_ratios is not None:
-            return self.cloud.log_ratios
-        return self._weighed(even_scores(64, len(self.mode)), np.ones(64))[2]
+        count = 2 ** int(np.log2(np.clip(_BUDGET / 10 / self.route.batch_work, 64, 2048)))
+        return self._weighed(even_scores(count, max(len(self.mode), 1)), np.ones(count))[2]
 
     def has_variance(self, place: int) -> bool:
         at = self.objective.place.get(place)
@@ -207,7 +217,6 @@ class Average:
 class Cloud:
     etas: np.ndarray
     weights: np.ndarray
-    log_ratios: np.ndarray | None
 
 
 def affordable_nodes(route: Route) -> float:

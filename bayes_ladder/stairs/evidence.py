@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ladder.bind import standard
+from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.marginals.guess import data_guesses, neutral
 from bayes_ladder.marginals.priors import HyperPrior
@@ -152,34 +154,43 @@ def _no_events_note(side: int, names: list[str]) -> str:
 
 
 def _without_events(objective: Objective, side: int) -> Solution | None:
-    """On a link's scale the top is at an infinite intercept, where no search would end."""
-    bound, guesses = objective.route.bound, data_guesses(objective.route.bound)
+    """The top is where the population's level is at the end of its range, and every group with it."""
+    bound, layout = objective.route.bound, objective.route.layout
+    guesses, link = data_guesses(bound), bound.links[0]
     levels = [
-        at for at, part in enumerate(objective.parts)
-        if guesses.get(part) and not objective.space.bounded[at]
-    ]  # fmt: skip
-    if (
-        not levels
-        or not bound.links[0]
-        or not (
-            bound.links[0].inverse or bound.priors[bound.layout.theta[0]].name.endswith("Normal")
-        )
-    ):
-        return None
-    x = np.clip(objective.resting, objective.floor, objective.ceiling)
-    x[levels[0]] = side * FAR
-    limits = {int(objective.moving[levels[0]]): side * np.inf}
-    for at, place in enumerate(objective.moving.tolist()):
-        if objective.is_spread[at]:
-            limits[place] = objective.space.limit(at, x[at])
-        elif at != levels[0]:
-            limits[place] = np.nan
-    names = [
-        bound.layout.name(part)
+        at
         for at, part in enumerate(objective.parts)
-        if objective.is_spread[at]
+        if guesses.get(part) and not objective.is_spread[at]
     ]
-    return _result(objective, "ml2", x, None, [_no_events_note(side, names)], limits)
+    if not levels or link is None:
+        return None
+    level, x = levels[0], np.clip(objective.resting, objective.floor, objective.ceiling)
+    x[level] = np.clip(side * FAR, objective.floor[level], objective.ceiling[level])
+    limits = dict.fromkeys(objective.moving.tolist(), np.nan)
+    for at in (level, *np.flatnonzero(objective.is_spread)):
+        is_bounded = objective.space.bounded[at]
+        limits[int(objective.moving[at])] = (
+            objective.space.limit(at, x[at]) if is_bounded else side * np.inf
+        )
+    vector = np.append(objective.eta(x), np.zeros(layout.size - layout.n_eta))
+    for part in layout.theta:  # each Param sits at its prior's centre
+        prior, values = bound.priors[part], Values(bound, vector[None], bound.level_frame(part.by))
+        centre = prior.mean or prior.usual.get(prior.family.location or "")
+        found = (
+            values(centre)
+            if centre
+            else standard.function(prior, "ppf", 0.5, values.parameters(prior))
+            if prior.family.proper
+            else 0.0
+        )
+        vector[layout.positions(part)] = found
+    names = [
+        layout.name(part) for at, part in enumerate(objective.parts) if objective.is_spread[at]
+    ]
+    notes = (_no_events_note(side, names),)
+    return Solution(
+        "ml2", objective.route.name, vector, "boundary", notes, limits, log_evidence=0.0
+    )
 
 
 def _explain(

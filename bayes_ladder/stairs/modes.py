@@ -112,7 +112,7 @@ class JointModes:
         floor, ceiling = Space(np.array([lower]), np.array([upper])).edges()
         if part.is_param or side < 0 or upper < np.inf:
             return float(np.clip(side * FAR, floor[0], ceiling[0]))
-        return float(np.log(1e7)) if lower > -np.inf else FAR
+        return float(np.log(1e11)) if lower > -np.inf else FAR
 
     def _pin_edges(self, top: Top) -> bool:
         """Pin whatever does at least as well at the end of its range, and was heading there."""

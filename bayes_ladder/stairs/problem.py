@@ -89,6 +89,10 @@ class Problem:
     def solve(self, stair: str, options: Options, through_pymc: bool = True) -> Solution:
         """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model, and
         stair 5 reuses a joint model compiled for earlier data of the same shape."""
+        with np.errstate(all="ignore"):  # searches stray far, and test what they get
+            return self._solve(stair, options, through_pymc)
+
+    def _solve(self, stair: str, options: Options, through_pymc: bool) -> Solution:
         if stair == "bayes":
             return self._sample(options, reusable=not through_pymc)
         if options.method != "nuts":

@@ -160,7 +160,8 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
 
     def log_density(z: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = objective(mode + root @ z)
-        return value, gradient @ root
+        with np.errstate(all="ignore"):
+            return value, gradient @ root
 
     compiled = from_pyfunc(
         size, lambda: log_density, lambda *_: lambda z: {"z": z.copy()}, [np.dtype(float)], [(size,)], ["z"],

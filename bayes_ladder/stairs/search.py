@@ -149,7 +149,7 @@ def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> li
     if objective.route.name == "conjugate" and objective.weight is None:
         return []  # its own starts come from a scan
     return (
-        [start + shift * objective.is_spread for shift in (-3.5, 1.5)]
+        [start + shift * objective.is_spread for shift in (-3.5, 2.5)]
         if objective.is_spread.any()
         else []
     )

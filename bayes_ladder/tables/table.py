@@ -113,6 +113,8 @@ class Table:
 
     def place(self, row: int) -> str:
         """A row as its owner would look it up: by line in a file, else by index."""
+        if self.frequency is not None:
+            return "a row"
         if self.index is None:
             return f"row {row}"
         kind = "line" if getattr(self.index, "name", None) == "line" else "row"
