@@ -1,5 +1,6 @@
 """Save a Fit or a Ladder as one netCDF file, and load it. docs/files.md gives the format."""
 
+import io
 import json
 import os
 from pathlib import Path
@@ -36,8 +37,9 @@ def save(result: Fit | Ladder, path: str | os.PathLike[str]) -> None:
         groups = dict(draw_groups(fits)) | {f"/{_GROUP}": state}
         groups["/"] = groups["/"].assign_attrs({_MARK: FORMAT})
         # Made in memory, because HDF5 does not recover from a failed write to a full disk.
-        with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as content:
-            temporary.write_bytes(content)
+        content = io.BytesIO()
+        xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+        temporary.write_bytes(content.getvalue())
 
 
 def load(path: str | os.PathLike[str], spec: Spec | None = None) -> Fit | Ladder:
