@@ -206,6 +206,15 @@ def test_long_identifiers_stay_apart_beside_a_null(lazy):
     assert list(bound.table.labels["g"].levels) == [2**60, 2**60 + 1]
 
 
+@pytest.mark.parametrize("kind", ["polars", "duckdb", "dask", "parquet", "arrow"])
+def test_a_missing_category_is_no_group(kind, tmp_path):
+    rows = ROWS.assign(g=pd.Categorical(ROWS.g.mask(ROWS.index == 3)))
+    table = held_by("duckdb" if kind == "arrow" else kind, rows, tmp_path)
+    with pytest.warns(LadderWarning, match="1 in 'g'"):
+        bound = bind_source(MEANS, table.to_arrow_table() if kind == "arrow" else table)
+    assert bound.table.count == 1499
+
+
 @pytest.mark.parametrize("kind", ["polars", "duckdb", "dask"])
 @pytest.mark.parametrize("apart", [0, 1e9])
 def test_a_mean_of_a_billion_spreads(kind, apart):

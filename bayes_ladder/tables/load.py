@@ -147,10 +147,13 @@ def _open(source: Any, needs: Needs) -> tuple[list[str], Callable[[str], Any], A
 
     def convert(name: str) -> Any:
         column = frame[name]
-        if column.dtype.is_integer() and column.null_count():
+        if not column.null_count():
+            return column.to_pandas()
+        if column.dtype.is_integer():
             # As floats, long identifiers would run together.
             return column.to_arrow().to_pandas(integer_object_nulls=True)
-        return column.to_pandas()
+        # Arrow turns a null among unsigned category codes, as DuckDB's are, into a category.
+        return column.to_pandas().mask(column.is_null().to_numpy())
 
     return frame.columns, convert, None
 
