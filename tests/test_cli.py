@@ -44,10 +44,12 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"pymc", "pandas", "numpy"}
 
 
-def test_no_stair_below_5_is_handed_to_pymc(run, monkeypatch):
-    monkeypatch.setattr("pymc.find_MAP", lambda *_, **__: pytest.fail("find_MAP ran"))
-    arguments = [DATA / "dyestuff.csv", "--formula", "Yield ~ (1 | Batch)", "--stairs", "1-4"]
-    assert "log evidence -163.66" in run("climb", *arguments)[1]  # lme4's figure
+def test_stair_3_on_an_exact_route_does_without_pymc():
+    text, modules = imported(
+        "climb", DATA / "dyestuff.csv", "--formula", "Yield ~ (1 | Batch)", "--stairs", 3
+    )
+    assert "log evidence -163.66" in text  # lme4's figure
+    assert not modules & {"pymc", "pytensor", "arviz", "matplotlib"}
 
 
 def test_the_demo_climbs_all_five_stairs(run):

@@ -8,16 +8,16 @@ import sys
 from pathlib import Path
 
 import arviz as az
+import duckdb
 import h5py
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import bayes_ladder as bl
-from bayes_ladder.bind.bound import bind
 from bayes_ladder.results import stored_spec
 from bayes_ladder.spec import parser
 from bayes_ladder.stairs import sampler
@@ -58,7 +58,11 @@ CBPP = bl.formula("incidence ~ period + (1 | herd)", "binomial", trials="size")
 MODELS = {
     "conjugate": ("eight_schools", SCHOOLS, STAIRS),
     "gaussian": ("sleepstudy", bl.formula("Reaction ~ Days + (Days | Subject)"), STAIRS),
-    "quadrature": ("cbpp", CBPP, ("ml2", "map2")),
+    "quadrature": (
+        "cbpp",
+        bl.formula("incidence ~ (1 | herd)", "binomial", trials="size"),
+        ("ml2",),
+    ),
     "laplace": ("cbpp", CBPP, ("map", "ml2", "map2")),
     "none": ("eight_schools", SCHOOLS, ("bayes",)),
 }
@@ -167,13 +171,23 @@ def test_gaps_in_one_of_two_responses_and_the_note_on_them(tmp_path):
     assert loaded.groups()["estimate"].tolist() == pytest.approx(np.array([3, 7]) / (2 + 1 / 9))
 
 
-def test_a_table_of_frequencies_keeps_them(data, tmp_path):
-    table = bind(SCHOOLS, data("eight_schools")).table
-    table = dataclasses.replace(table, frequency=np.arange(1.0, 9), constant=-2.5)
-    fit = bl.fit(SCHOOLS, table, 3, **SHORT)
+@pytest.mark.parametrize(
+    ("name", "spec"),
+    [
+        ("sleepstudy", bl.formula("Reaction ~ log1p(Days) + (1 | Subject)")),
+        ("ships", bl.gamma_poisson(counts="incidents", exposure="service", by="type")),
+    ],
+)
+def test_a_table_reduced_in_an_engine(name, spec, data, tmp_path):
+    table = data(name)
+    fit = bl.fit(spec, duckdb.connect().from_df(table), 3, **SHORT)
     loaded = reloaded(fit, tmp_path)
-    assert (loaded.bound.table.count, loaded.bound.table.constant) == (36, -2.5)
-    assert_same(loaded, fit, data("eight_schools"))
+    assert loaded.bound.table.frequency is not None
+    assert loaded.bound.table.count == len(table)
+    assert_same(loaded, fit, table.head(3))
+    assert bl.update(loaded, table[:5]).log_evidence == pytest.approx(
+        bl.update(fit, table[:5]).log_evidence
+    )
 
 
 @pytest.fixture(scope="module")
@@ -226,6 +240,38 @@ def test_a_function_is_supplied_again_and_checked(tmp_path):
         (SCHOOLS, "differs from the saved one"),
         (curve(lambda r, x: pt.softplus(r * x), sigma=2), "differs from the saved one"),
         (curve(lambda r, x: pt.exp(r * x)), "other values"),
+    ]:
+        with pytest.raises(bl.SpecError, match=message):
+            bl.load(tmp_path / "fit.nc", wrong)
+
+
+def poisson_family(scale=1.0):
+    family = bl.ExponentialFamily(
+        lambda x: x, lambda t: scale * np.exp(t), lambda x: -special.gammaln(x + 1), discrete=True
+    )
+    theta = bl.Param("theta", family.prior(2, 1), by="g")
+    return bl.Spec(bl.Observed("y", family.likelihood(theta)))
+
+
+def normal_family(scale=1.0):
+    family = bl.ExponentialFamily(
+        lambda x: [x, x**2],
+        lambda t: scale * t[0] ** 2 * np.exp(t[1]) / 2 - t[1] / 2,
+        lambda x: -np.log(2 * np.pi) / 2,
+        natural=lambda t: [t[0] * np.exp(t[1]), -np.exp(t[1]) / 2],  # a mean and a log precision
+    )
+    theta = bl.Param("theta", family.prior([2, 8], 4), by="g", shape=2)
+    return bl.Spec(bl.Observed("y", family.likelihood(theta)))
+
+
+@pytest.mark.parametrize("declare", [poisson_family, normal_family])
+def test_an_exponential_family_is_supplied_again_and_checked(declare, tmp_path):
+    fit = bl.fit(declare(), {"g": list("aaabbb"), "y": [1, 2, 0, 7, 4, 5]}, "map", **SHORT)
+    pd.testing.assert_frame_equal(reloaded(fit, tmp_path, declare()).groups(), fit.groups())
+    for wrong, message in [
+        (None, "Supply the spec again"),
+        (declare(scale=0.9), "other values"),
+        (curve(pt.mul), "differs from the saved one"),
     ]:
         with pytest.raises(bl.SpecError, match=message):
             bl.load(tmp_path / "fit.nc", wrong)
