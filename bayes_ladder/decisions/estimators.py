@@ -57,7 +57,7 @@ def _no_expectation(loss: Loss, name: str, labels: list[Any]) -> str:
     where = "" if labels == [name] else f" in {listed(labels)}"
     return (
         f"The expected {loss!r} loss does not exist for {name!r}{where}: the posterior {cause}. "
-        "Use a loss that grows more slowly, another scale with of=, or a prior with less mass there."
+        "Use a gentler loss, another scale with of=, or a prior with less mass there."
     )
 
 
@@ -80,7 +80,8 @@ def _estimates(
                 answers[:2] = closed
                 refuse(~np.isfinite(answers).all(axis=0))
             else:
-                for part, points in quadrature(mixture):
+                smooth = loss.name not in ("absolute", "quantile", "custom")
+                for part, points in quadrature(mixture, smooth):
                     few = Mixture(mixture.law.take(part), mixture.weights)
                     answers[:2, part] = _by_quadrature(few, points, loss, of)
         else:
@@ -160,7 +161,7 @@ def _best(points: Points, loss: Loss, check: bool = True) -> np.ndarray:
         logs = np.log(points.weights) - loss.parameter * theta
         return -special.logsumexp(logs, axis=0) / loss.parameter
     if loss.name == "custom":
-        return _searched(points, loss)
+        return _searched(points, loss, check)
     if loss.name == "relative" and check:
         refuse(np.minimum(points.average(theta <= 0), points.average(theta >= 0)) > 1e-12)
     weights = _defined(points, points.patched(loss.weight(theta)), "The weight")
@@ -171,12 +172,13 @@ def _best(points: Points, loss: Loss, check: bool = True) -> np.ndarray:
     return points.average(weights * theta) / points.average(weights)
 
 
-def _searched(points: Points, loss: Loss) -> np.ndarray:
+def _searched(points: Points, loss: Loss, check: bool) -> np.ndarray:
     def costs(d: np.ndarray) -> np.ndarray:
         return points.patched(loss(points.values, d))
 
     candidates = np.array([points.quantile(q) for q in _CANDIDATES])
-    _defined(points, costs(candidates[len(candidates) // 2]), "The loss")
+    if check:
+        points.require_finite(_defined(points, costs(candidates[len(candidates) // 2]), "The loss"))
     best = minimise(lambda d: points.average(costs(d)), candidates)
     if np.isnan(best).any():
         raise SpecError(

@@ -49,6 +49,9 @@ def draw(used: Distribution, values: Values, rng: np.random.Generator, name: str
         try:
             if family in _DIRECT:
                 drawn = _DIRECT[family](rng, size, *args)
+            elif hasattr(used.custom, "sample"):  # an ExponentialFamily's own sampler
+                spread = [np.broadcast_to(x, size) for x in parameters]
+                drawn = used.custom.sample(spread, rng)
             else:
                 drawn = standard.function(used, "ppf", rng.uniform(1e-17, 1, size), parameters)
         except ValueError as error:

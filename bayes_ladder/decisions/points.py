@@ -153,8 +153,8 @@ def grid(
     offset, stretch = scale[:, None] * np.sinh(t), np.cosh(t)
     weights = np.exp(_log_density(law, offset + (centre - centres)[:, None])) * stretch
     weights /= weights.sum(axis=1, keepdims=True)
-    values, edge = centre[:, None] + offset, np.zeros(t.shape, bool)
-    edge[:, :3] = edge[:, -3:] = True
+    values = centre[:, None] + offset
+    edge = (offset < -0.8 * left[:, None]) | (offset > 0.8 * right[:, None])
     if law.lower == 0:
         is_beta = law.upper == 1
         inside = np.clip(values, -700, 36 if is_beta else 700)
@@ -170,12 +170,13 @@ def _overlap(law: laws.Law) -> bool:
     return bool(((scale.max(axis=0) < 3 * least) & (np.ptp(centre, axis=0) < 6 * least)).all())
 
 
-def quadrature(mixture: Mixture) -> Iterator[tuple[slice, Points]]:
-    """The law's distinct columns as points, a few columns at a time."""
+def quadrature(mixture: Mixture, smooth: bool) -> Iterator[tuple[slice, Points]]:
+    """The law's distinct columns as points, a few columns at a time; more for a kink."""
     law, weights = mixture.law, mixture.weights
     nodes, columns = law.first.shape
     shared = _overlap(law)
-    count = int(np.clip(_EFFORT // (nodes * columns), 129 if shared else 81, 20_001))
+    least = 129 if shared and not smooth else 65
+    count = int(np.clip(_EFFORT // (nodes * columns), least, 20_001))
     for part in slices(columns, nodes * count):
         values, shares, edge = grid(law.take(part), count, weights if shared else None)
         shares *= weights[:, None, None]

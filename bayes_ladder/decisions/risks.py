@@ -178,9 +178,9 @@ class _Stair:
         sampling_asked = self.options != Options(seed=0, marginal=options.marginal)
         if self.stair != "bayes" or sampling_asked or not (route and route.name == "conjugate"):
             return problem.solve(self.stair, options, through_pymc=False)
-        # The posterior mean that a sampler would estimate, by integration over η.
+        # The posterior mean that a sampler would estimate, from stair 4's integral over η.
         sampler.cautions(problem.bound)
-        return Solution(self.stair, route.name, Averaged(posterior_average(route)).means())
+        return Solution("map2", route.name, Averaged(posterior_average(route)).means())
 
     def run(self, responses: list[np.ndarray], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         estimates, doubts, found = [], [], None
@@ -193,8 +193,6 @@ class _Stair:
                     f"On one of the simulated tables {stair_title(self.stair)} has no answer, so "
                     f"it has no risk. {error}"
                 ) from error
-            if self.stair == "bayes" and fit.solution.draws is None and fit.route == "conjugate":
-                fit.vector = fit.solution.vector
             found = found or fit.target(self.name, self.kind)
             estimates.append(found.rows([fit.at_point(q) for q in found.quantities]))
             doubts.append(fit.status == "unreliable")
@@ -238,16 +236,16 @@ class _Function:
         index, by = self.found.index, self.found.parts[0].by
         if isinstance(result, pd.DataFrame) and "estimate" in result:
             result = result["estimate"]
-        codes = self.simulator.bound.everything.codes.get(by)
-        row_each = codes is not None and len(codes) == len(index) and len(self.found.parts) == 1
+        codes = self.simulator.bound.everything.codes.get(by, np.zeros(0, int))
+        row_each = len(codes) == len(index) and len(self.found.parts) == 1
         if isinstance(result, Mapping | pd.Series) and by:
             result = pd.Series(result)
             of_rows = result.index.names == self.design.index.names
             if row_each and of_rows and result.index.equals(self.design.index):
-                result = result.to_numpy()[np.argsort(codes)]  # type: ignore[arg-type]
+                result = result.to_numpy()[np.argsort(codes)]
             else:
                 result = by_label(result, index, "The estimator's result")
-        elif row_each and np.ndim(result) and (np.diff(codes) < 0).any():  # type: ignore[arg-type]
+        elif row_each and np.ndim(result) and (np.diff(codes) < 0).any():
             raise SpecError(
                 "The design's rows are not in the order of their labels, so a plain array could "
                 "mean either order. Return a Series, indexed as the table is or by label."
@@ -256,6 +254,6 @@ class _Function:
         if values.dtype.kind not in "fiub" or values.size != len(index):
             raise SpecError(
                 f"The estimator must return {len(index):,} numbers, one for each element of "
-                f"{self.found.variable.name!r}, not {type(result).__name__} of shape {values.shape}."
+                f"{self.found.variable.name!r}, not a result of shape {values.shape}."
             )
         return values.astype(float).ravel()

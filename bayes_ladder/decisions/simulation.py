@@ -28,7 +28,7 @@ from bayes_ladder.stairs.solution import Options, exactly
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.table import Table
 
-_INVERSES = {
+_INVERSES: dict[str, Any] = {
     "log": np.exp,
     "log1p": np.expm1,
     "log2": np.exp2,
