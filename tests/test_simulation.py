@@ -163,5 +163,5 @@ def test_an_exponential_family_uses_its_own_sampler():
     table, truth = bl.simulate(spec(lambda rate, rng: rng.exponential(1 / rate)), MANY, seed=1)
     assert follows(truth["rate"], stats.gamma(5, scale=1 / 2))
     assert follows(table.y * truth["rate"].values, stats.expon())
-    with pytest.raises(bl.SpecError, match="sampler"):
-        bl.simulate(spec(None), MANY[:3])
+    table, truth = bl.simulate(spec(lambda rate, rng: 1 / rate), MANY[:3], seed=1)
+    np.testing.assert_allclose(table.y, 1 / truth["rate"])
