@@ -6,9 +6,8 @@ Run: python examples/eight_schools.py [FOLDER]
 import sys
 from pathlib import Path
 
-from bayes_ladder.models import eight_schools
-
 import bayes_ladder as bl
+from bayes_ladder.models import eight_schools
 
 
 def main() -> None:

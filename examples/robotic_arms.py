@@ -12,10 +12,10 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import pandas as pd
-from bayes_ladder.models import robotic_arms, robotic_arms_noise
 from matplotlib.figure import Figure
 
 import bayes_ladder as bl
+from bayes_ladder.models import robotic_arms, robotic_arms_noise
 
 FALSE_ALARMS = 0.01
 FRESH_READINGS = 50_000

@@ -6,9 +6,9 @@ has no answer: a customer with one arm is fitted perfectly by no noise at all.
 
 import numpy as np
 import pandas as pd
-from bayes_ladder.models import robotic_arms
 
 import bayes_ladder as bl
+from bayes_ladder.models import robotic_arms
 
 # The datasheet gives noise of 4 W, give or take a fifth.
 typical = bl.Hyper("typical_noise", bl.LogNormal(mu=1.5, sigma=1), nominal=4)

@@ -8,10 +8,10 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from bayes_ladder.models import batting, robotic_arms, robotic_arms_noise
 
 import bayes_ladder as bl
 from bayes_ladder import models
+from bayes_ladder.models import batting, robotic_arms, robotic_arms_noise
 
 FOLDER = Path(models.__file__).parent
 STAIRS = ["ml", "map", "ml2", "map2", "bayes"]

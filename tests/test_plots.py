@@ -6,12 +6,12 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_ladder.models import batting, eight_schools, ships, sleepstudy
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from scipy import stats
 
 import bayes_ladder as bl
+from bayes_ladder.models import batting, eight_schools, ships, sleepstudy
 
 LABELS = [r"$\notmath$", "東京", "_hidden", "a\nb", "x" * 200]
 CURVES = pd.DataFrame({

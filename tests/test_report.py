@@ -10,9 +10,9 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from bayes_ladder.models import sleepstudy
 
 import bayes_ladder as bl
+from bayes_ladder.models import sleepstudy
 from bayes_ladder.pictures import page
 
 HOSTILE = [
@@ -72,8 +72,8 @@ def test_several_params_each_get_a_table(tmp_path):
 
 def test_a_stair_with_no_answer_and_a_model_with_no_groups_are_explained(tmp_path):
     table = {"y": [1.0, 5, 2, 9], "g": list("abcd")}
-    bl.report(bl.climb(bl.normal_normal("y", "g"), table, stairs=(1, 2)), tmp_path / "a.html")
-    assert "Stair 1 ML has no answer" in (tmp_path / "a.html").read_text("utf-8")
+    bl.report(bl.climb(bl.normal_normal("y", "g"), table, stairs=(1, 4)), tmp_path / "a.html")
+    assert "Stair 1 (ML) has no answer" in (tmp_path / "a.html").read_text("utf-8")
     bl.report(bl.climb(bl.normal_normal("y"), table, stairs=(1, 4)), tmp_path / "b.html")
     assert "This model has no groups" in (tmp_path / "b.html").read_text("utf-8")
 

@@ -88,7 +88,7 @@ def _curves(
 
     def log_density(used: Distribution, value: Expr, frame: Frame) -> np.ndarray:
         rows = frame.take(np.flatnonzero(frame.codes[part.by] == place)) if part.by else frame
-        form, exprs = slotted(used, [value, None], lambda expr: False)
+        form, exprs = slotted(used, [value, None], set())
 
         def total(values: Values) -> float:
             terms = density_of(form).evaluate(0, [values.full(expr)[0] for expr in exprs])[0]

@@ -28,6 +28,7 @@ from bayes_ladder.results.checks import Check, check
 from bayes_ladder.results.fit import Fit
 from bayes_ladder.results.ladder import Ladder
 from bayes_ladder.results.printing import figure, printable
+from bayes_ladder.stairs.solution import stair_title
 from bayes_ladder.tables.atomic import replacing
 
 # Every Param has a table; pictures are drawn for this many, and as many spreads.
@@ -55,6 +56,7 @@ def _render(ladder: Ladder) -> str:
     environment.filters |= {
         "figure": figure, "printable": printable, "stair": style.stair_label, "digest": _digest,
         "evidence": printing.evidence_line, "unused": printing.unused_priors,
+        "titled": stair_title, "short": style.short,
     }  # fmt: skip
     grouped = [param.name for param in top.spec.params if param.by and param.name in top.names]
     checks = {stair: _checked(fit) for stair, fit in ladder.items()}

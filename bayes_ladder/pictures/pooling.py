@@ -101,6 +101,7 @@ def _against_size(ax: Axes, groups: pd.DataFrame) -> None:
         ax.vlines(x, groups["raw"], groups["estimate"], color=GREY, linewidth=0.8, alpha=0.6)
     if sizes.min() == 0:
         ax.set_xscale("symlog", linthresh=1)
+        ax.xaxis.set_major_formatter("{x:,g}")
     elif sizes.max() > 10 * sizes.min():
         style.log_x(ax, sizes.min(), sizes.max())
     else:

@@ -80,7 +80,7 @@ def draws(
     row = int(representative(groups, 1)[0] if label is None else labelled(fit, name, [label])[0])
     density = exact_density(fit, groups.index[row], name)
     values = fit.joint_draws(np.array([fit.bound.layout.spans[name].start + row])).ravel()
-    edges = np.linspace(*np.quantile(values, [0.001, 0.999]), 41)
+    edges = np.linspace(np.quantile(values, 0.001), np.quantile(values, 0.999), 41)
     heights = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
     x = np.linspace(edges[0], edges[-1], 201)
     with np.errstate(all="ignore"):
