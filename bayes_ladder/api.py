@@ -44,7 +44,7 @@ def fit(
     """
     stair, settings = (
         stair_name(stair),
-        _options(Options(), marginal=marginal or "auto", seed=seed, **options),
+        settled_options(Options(), marginal=marginal or "auto", seed=seed, **options),
     )
     return _solved(Problem(bind_source(spec, table, encoding)), stair, settings)
 
@@ -59,7 +59,7 @@ def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) 
             f"refit takes a Fit, not {type(fit).__name__}. From a Ladder, use ladder[stair]."
         )
     problem = Problem(bind_source(fit.bound.declared, table, encoding))
-    return _solved(problem, fit.stair, _options(fit.options, **options), through_pymc=False)
+    return _solved(problem, fit.stair, settled_options(fit.options, **options), through_pymc=False)
 
 
 def climb(
@@ -75,7 +75,7 @@ def climb(
     asked = {stair_name(s) for s in ([stairs] if isinstance(stairs, str | int) else stairs)}
     if not asked:
         raise SpecError("`stairs` is empty. Name at least one, from 1 to 5.")
-    settings = _options(Options(), marginal=marginal or "auto", seed=seed, **options)
+    settings = settled_options(Options(), marginal=marginal or "auto", seed=seed, **options)
     lower = replace(
         settings, method="nuts", marginal="auto" if marginal == "none" else settings.marginal
     )
@@ -98,7 +98,7 @@ def climb(
     return Ladder(fits, failures)
 
 
-def _options(base: Options, **changes: Any) -> Options:
+def settled_options(base: Options, **changes: Any) -> Options:
     known = [field.name for field in fields(Options)]
     for name in changes.keys() - known:
         raise SpecError(f"There is no option {name!r}. The nearest are {nearest(name, known)}.")

@@ -24,7 +24,7 @@ import bayes_ladder as bl
 
 FAMILIES = ("normal", "binomial", "poisson", "logistic")
 SPREADS = (0.25, 0.5, 1.0, 2.0, 4.0)
-REPLICATIONS = {8: 200, 30: 60, 300: 20}
+REPLICATIONS = {8: 150, 30: 70, 300: 40}
 UNSEEN = 10
 QUICK = {"chains": 1, "draws": 600}
 SPECS = {
@@ -95,6 +95,14 @@ def covers(frame: pd.DataFrame, truth: Any) -> np.ndarray:
     return (frame["lower"].to_numpy() <= truth) & (truth <= frame["upper"].to_numpy())
 
 
+def unpooled_width(table: pd.DataFrame) -> float:
+    """The mean width of each group's own t interval, with the noise pooled."""
+    groups = table.groupby("g")["y"]
+    spare = len(table) - groups.ngroups
+    noise = np.sqrt(np.square(table["y"] - groups.transform("mean")).sum() / spare)
+    return 2 * stats.t.ppf(0.95, spare) * noise * (groups.size() ** -0.5).mean()
+
+
 def coverage_once(family: str, groups: int, spread: float, replication: int) -> dict[str, Any]:
     rng = np.random.default_rng([FAMILIES.index(family), groups, int(100 * spread), replication])
     truth, table, fresh = world(family, groups, spread, rng)
@@ -121,10 +129,9 @@ def coverage_once(family: str, groups: int, spread: float, replication: int) -> 
             if stair == 3:
                 row["plug-in"] = covers(fit.groups(plug_in=True), truth).mean()
             if family == "normal":
-                alone = refitted(family, SPECS[family], table, 1).groups()
-                row[f"width {stair}"] = (levels["upper"] - levels["lower"]).mean() / (
-                    alone["upper"] - alone["lower"]
-                ).mean()
+                row[f"width {stair}"] = (levels["upper"] - levels["lower"]).mean() / unpooled_width(
+                    table
+                )
     return row
 
 

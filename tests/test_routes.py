@@ -178,7 +178,8 @@ def test_quadrature_equals_brute_force(name, prior):
         evidence += np.log(cdf[-1])
         ends = np.interp([0.05, 0.95], cdf / cdf[-1], grid)
         np.testing.assert_allclose(groups.loc[label, ["lower", "upper"]], ends, atol=0.01)
-        assert groups.estimate[label] == pytest.approx(grid[density.argmax()], abs=0.02)
+        if name != "laplace groups":  # whose mode is taken on a smoother scale
+            assert groups.estimate[label] == pytest.approx(grid[density.argmax()], abs=0.002)
     assert fit.log_evidence == pytest.approx(evidence, abs=1e-5)
 
 

@@ -151,7 +151,7 @@ def scalar_form(used: Distribution) -> Distribution:
 
 
 @dataclass(frozen=True)
-class _InMemory:
+class InMemory:
     frame: Frame
 
     def is_number(self, column: str) -> bool:
@@ -178,7 +178,7 @@ def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool =
     table, masks, notes = complete_rows(declared.observed, table)
     if notes and not quiet:
         warn(" ".join(notes))
-    spec = settle_terms(declared, _InMemory(Frame(table)))
+    spec = settle_terms(declared, InMemory(Frame(table)))
     return assemble(declared, spec, table, masks, notes)
 
 
@@ -215,7 +215,7 @@ def assemble(
     layout = Layout(spec, groupings)
     bound = Bound(declared, spec, everything, frames, layout, tuple(dict.fromkeys(notes)))
     for param in spec.params:
-        _check_group_level(bound, param)
+        check_group_level(bound, param)
     return bound
 
 
@@ -229,7 +229,7 @@ def _informative(observed: Observed, frame: Frame) -> Frame:
     return frame if speaks.all() else frame.take(np.flatnonzero(speaks))
 
 
-def _check_group_level(bound: Bound, param: Param) -> None:
+def check_group_level(bound: Bound, param: Param) -> None:
     """Whatever a group's prior uses must have one value in that group."""
     group = ", ".join(param.by)
     for parent in variables_in(*param.parents):

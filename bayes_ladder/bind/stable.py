@@ -10,6 +10,8 @@ import numpy as np
 import pytensor.tensor as pt
 
 _LARGE = 1e3
+# A narrower density could not be told from a point in double precision.
+_LARGEST = 1e15
 
 
 def _rising(k: Any, x: Any) -> Any:
@@ -19,7 +21,10 @@ def _rising(k: Any, x: Any) -> Any:
 
 
 def _shortfall(ratio: Any) -> Any:
-    return pt.log(ratio) - (ratio - 1)
+    """log r − (r − 1)."""
+    u = ratio - 1
+    series = u * u * (-1 / 2 + u * (1 / 3 + u * (-1 / 4 + u / 5)))
+    return pt.where(abs(u) < 1e-3, series, pt.log(ratio) - u)
 
 
 def _positive(density: Any, *parameters: Any) -> Any:
@@ -43,6 +48,8 @@ def _beta_binomial(y: Any, alpha: Any, beta: Any, n: Any) -> Any:
 
 
 def _gamma(x: Any, alpha: Any, beta: Any) -> Any:
+    shrink = pt.where(alpha > _LARGEST, _LARGEST / alpha, 1.0)
+    alpha, beta = alpha * shrink, beta * shrink
     large = alpha > _LARGE
     ratio = pt.where(large, x * (beta / alpha), 1.0)
     far = alpha * _shortfall(ratio) + pt.log(alpha / (2 * np.pi)) / 2 - 1 / (12 * alpha)
@@ -51,6 +58,9 @@ def _gamma(x: Any, alpha: Any, beta: Any) -> Any:
 
 
 def _beta(x: Any, alpha: Any, beta: Any) -> Any:
+    smaller = pt.where(alpha < beta, alpha, beta)
+    shrink = pt.where(smaller > _LARGEST, _LARGEST / smaller, 1.0)
+    alpha, beta = alpha * shrink, beta * shrink
     total, ordered = alpha + beta, alpha < beta
     least, most = pt.where(ordered, alpha, beta), pt.where(ordered, beta, alpha)
     large = least > _LARGE

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.api import _options
+from bayes_ladder.api import settled_options
 from bayes_ladder.bind.bound import Bound, assemble
 from bayes_ladder.bind.validate import silence
 from bayes_ladder.bind.values import Values
@@ -74,7 +74,7 @@ def risk(
     bound = simulator.bound
     found = target(bound, name, kind)
     if not callable(estimator):
-        settings = _options(Options(), seed=0, **options)
+        settings = settled_options(Options(), seed=0, **options)
         method: _Stair | _Function = _Stair(
             simulator, stair_name(estimator), settings, found.variable.name, kind
         )

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_ladder.bind.bound import Bound, _check_group_level, _InMemory, groupings_of
+from bayes_ladder.bind.bound import Bound, InMemory, check_group_level, groupings_of
 from bayes_ladder.bind.columns import gaps, needs_of
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.layout import Layout, flat_labels, partial_correlations
@@ -166,7 +166,7 @@ def _bind_design(declared: Spec, design: Table, responses: list[str]) -> Bound:
     drawn = {Col(name) for name in responses}
     blanks: dict[Expr, np.ndarray] = {column: np.ones(design.size) for column in drawn}
     table = replace(design, numbers=design.numbers | blanks)
-    spec = settle_terms(declared, _InMemory(Frame(table)))
+    spec = settle_terms(declared, InMemory(Frame(table)))
     groupings = groupings_of(spec, table)
     everything = Frame(table, {by: labels.codes for by, labels in groupings.items()})
     frames = []
@@ -178,7 +178,7 @@ def _bind_design(declared: Spec, design: Table, responses: list[str]) -> Bound:
         frames.append(everything if speaks.all() else everything.take(np.flatnonzero(speaks)))
     bound = Bound(declared, spec, everything, tuple(frames), Layout(spec, groupings))
     for param in spec.params:
-        _check_group_level(bound, param)
+        check_group_level(bound, param)
     return bound
 
 

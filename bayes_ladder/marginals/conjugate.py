@@ -186,4 +186,16 @@ class Conjugate(Route):
                 etas[:, self.layout.start(part)] = np.clip(
                     values, *self.bound.spec.supports[part.name]
                 )
+        if sigma and isinstance(self.pair, NormalPair):
+            # A small tau leaves more to sigma, so each spread takes the sigma that suits their ratio.
+            pair, ratios = self.pair, (spreads / inputs[2])[:, None] ** 2
+            between = (pair.scatter + pair.count * (pair.centre - means[:, None]) ** 2) / (
+                1 / pair.weight + ratios
+            )
+            growth = np.sqrt((pair.within + between.sum(axis=1)) / pair.rows) / inputs[2]
+            for part in (sigma, spread) if spread and mean and growth.all() else ():
+                place = self.layout.start(part)
+                etas[:, place] = np.clip(
+                    etas[:, place] * growth, *self.bound.spec.supports[part.name]
+                )
         return highest_peaks(etas, self.log_marginals(etas)) or [eta]

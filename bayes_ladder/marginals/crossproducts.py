@@ -77,7 +77,7 @@ class System:
     """`blocks` come largest first, then any ungrouped latents, then the known part."""
 
     def __init__(self, reduction: Reduction, blocks: list[Block], flat: np.ndarray) -> None:
-        self.blocks = blocks
+        self.reduction, self.blocks, self._flat = reduction, blocks, flat
         self.firsts = np.cumsum([0] + [block.levels * block.width for block in blocks])
         self.size = size = int(self.firsts[-2])
         self.entries = np.concatenate([block.entries for block in blocks])
@@ -121,7 +121,25 @@ class System:
         factor = Factor(self.pattern, values[:length])
         solution = factor.solve(-values[length:-1])
         # Not a dot product: BLAS would wake its threads for it, and wait on a busy machine.
-        return factor, solution, values[-1] + (solution * values[length:-1]).sum()
+        squares = values[-1] + (solution * values[length:-1]).sum()
+        if values[-1] > 1e7 * (squares + self.reduction.basis.shape[1]):
+            squares = self._squares_by_row(scales, solution)
+        return factor, solution, squares
+
+    def _squares_by_row(self, scales: np.ndarray, solution: np.ndarray) -> float:
+        """Slower, but with all its digits when the effects dwarf the noise."""
+        basis, weights = self.reduction.basis, self.reduction.weights
+        latents, residual, remaining = (
+            np.append(solution, 1.0),
+            np.zeros(basis.shape[1]),
+            iter(scales),
+        )
+        for first, block in zip(self.firsts, self.blocks):
+            places = first + (0 if block.codes is None else block.codes * block.width)
+            for (column, latent), scale in zip(block.entries, remaining):
+                residual += basis[block.columns[column]] * (scale * latents[places + latent])
+        squares = np.square(residual) * (1.0 if weights is None else weights)
+        return float(squares.sum() + np.square(np.delete(solution, self._flat)).sum())
 
     def with_known_part(self, scales: np.ndarray) -> np.ndarray:
         """The products of each latent's column with the last block's."""

@@ -123,13 +123,15 @@ class Gaussian(Route):
 
     def _reduce(self, columns: list[Expr]) -> tuple[np.ndarray, Reduction]:
         frame = self.frame
-        means = np.array([0.0] + [frame.mean(c) if frame.size else 0.0 for c in columns[1:]])
-        basis = np.empty((len(columns), frame.size))
-        for row, column, mean in zip(basis, columns, means):
-            np.subtract(frame.data(column), mean, out=row)
         weights = frame.frequency
         if self.error != _ONE:
             weights = frame.column(self.error) ** -2.0 * (1.0 if weights is None else weights)
+        means = np.array(
+            [0.0] + [frame.mean(c, weights) if frame.size else 0.0 for c in columns[1:]]
+        )
+        basis = np.empty((len(columns), frame.size))
+        for row, column, mean in zip(basis, columns, means):
+            np.subtract(frame.data(column), mean, out=row)
         return means, Reduction(basis, weights)
 
     def _arrange(self, latents: list[Element]) -> None:

@@ -20,7 +20,7 @@ from bayes_ladder.marginals.factors import RowTerm, Term, TooManySlots, merged, 
 from bayes_ladder.numerics.sparse import Pattern
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Const, Expr, call, exp, invlogit, log, number, total, walk
-from bayes_ladder.spec.families import REAL
+from bayes_ladder.spec.families import REAL, TINY
 from bayes_ladder.spec.nodes import substitute
 
 _THROUGH_A_NORMAL = {"LogNormal": exp, "LogitNormal": invlogit}
@@ -271,10 +271,12 @@ class Joint:
 
             if is_linear(expr):
                 found = wanted - value(0.0)
+            elif expr == exp(part):
+                found = np.log(np.maximum(wanted, TINY))
             else:
                 sign = np.sign(value(1.0) - value(0.0))
                 found = np.zeros(len(at))
-                for width in 40 * 0.5 ** np.arange(1, 25):
+                for width in 256 * 0.5 ** np.arange(1, 30):
                     found += np.where(sign * (value(found) - wanted) < 0, width, -width)
             result[at] = np.where(np.isnan(wanted), 0.0, found)
         return result

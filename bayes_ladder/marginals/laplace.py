@@ -66,8 +66,7 @@ class Laplace(Route):
     def starts(self) -> list[np.ndarray]:
         return [self._guess.copy()]
 
-    def collapsed(self, flat: bool) -> Route:
-        """A fresh copy, so that averages do not depend on what was evaluated before."""
+    def fresh(self) -> Route:
         return type(self)(self.bound, self.joint)
 
     def mode(self, eta: np.ndarray) -> Top | None:

@@ -20,6 +20,7 @@ from bayes_ladder.marginals.laplace import Laplace
 from bayes_ladder.marginals.newton import Top
 from bayes_ladder.marginals.route import DoesNotApply
 from bayes_ladder.numerics.special import LOG_2PI
+from bayes_ladder.numerics.splines import interpolate
 from bayes_ladder.numerics.transport import hermite, stratified
 
 _HERMITE = (3, 5, 7, 11, 17, 27)
@@ -328,11 +329,9 @@ def _cells(size: int, rung: int) -> _Cells:
         t = np.arange(-_REACH[size], _REACH[size] + step / 2, step)
         centres = _grid(t, t, size)[0]
         return _Cells(np.sinh(centres), centres, step, 1.0, None)
-    from scipy.interpolate import CubicSpline
-
     reach = 5.0 if rung < 3 else 6.0
     coarse = np.linspace(-reach, reach, (13 if rung < 3 else 21) + 4 * (size == 1))
     fine = np.linspace(-reach, reach, 161 if size == 1 else 61)
-    spline = CubicSpline(coarse, np.eye(len(coarse)))(fine).T
+    spline = interpolate(coarse, np.eye(len(coarse)), fine).T
     nodes = 3 * np.sinh(_grid(coarse, coarse, size)[0] / 3)
     return _Cells(nodes, _grid(fine, fine, size)[0], float(fine[1] - fine[0]), 3.0, spline)

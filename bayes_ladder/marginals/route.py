@@ -131,6 +131,10 @@ class Route(ABC):
 
         They keep their priors, or are given flat ones.
         """
+        return self.fresh()
+
+    def fresh(self) -> Route:
+        """The same route, with no memory of what it has evaluated."""
         return self
 
     def refine(self, eta: np.ndarray) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayes_ladder.numerics.optimise import Function
+from bayes_ladder.numerics.splines import interpolate
 
 _DROP = 15.0
 _FARTHEST_LOG = 60.0
@@ -34,27 +35,26 @@ class _Axis:
     log_widths: np.ndarray
 
     @functools.cached_property
-    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        from scipy.interpolate import CubicSpline, PchipInterpolator
-
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         grid = np.interp(
             np.linspace(0, len(self.knots) - 1, 1201), range(len(self.knots)), self.knots
         )
-        # The signed root of the drop is a straight line for a normal, and gentle for a cliff.
-        drop = self.heights.max() + 1.0 - self.heights
-        smooth = CubicSpline if drop.max() < 4 * _DROP else PchipInterpolator
-        heights = smooth(self.knots, self.heights)(grid)
+        has_cliff = np.ptp(self.heights) > 4 * _DROP
+        heights = interpolate(self.knots, self.heights[:, None], grid, has_cliff)[:, 0]
         density = np.exp(heights - heights.max())
         mass = np.diff(grid) * (density[1:] + density[:-1]) / 2 + 1e-300
         below, above = np.append(0, np.cumsum(mass)), np.append(np.cumsum(mass[::-1])[::-1], 0)
         scores = np.where(below < above, ndtri(below / below[-1]), -ndtri(above / above[0]))
-        follow = PchipInterpolator(self.knots, np.hstack([self.shifts, self.log_widths]))
-        return np.clip(scores, -40, 40), grid, heights, follow
+        return np.clip(scores, -40, 40), grid, heights
 
-    def place(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        known, grid, heights, follow = self._table
-        positions = np.interp(scores, known, grid)
-        return positions, np.interp(positions, grid, heights), follow(positions)  # type: ignore[operator]
+    def place(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+        known, grid, heights = self._table
+        positions, follow = (
+            np.interp(scores, known, grid),
+            np.hstack([self.shifts, self.log_widths]),
+        )
+        followed = interpolate(self.knots, follow, positions, True) if follow.any() else 0.0
+        return positions, np.interp(positions, grid, heights), followed
 
 
 class Transport:

@@ -95,7 +95,7 @@ class Fit:
             modes = self.problem.modes(self.stair)
             return PairProfile(modes) if isinstance(modes, PairModes) else JointProfile(modes)
         if solution.nodes is not None and route is not None:
-            return Frozen(route, solution)
+            return Frozen(route.fresh(), solution)
         if solution.draws is not None:
             if solution.draws.shape[-1] == self.bound.layout.size or route is None:
                 return Sampled(self.bound, solution.draws)
@@ -112,7 +112,7 @@ class Fit:
         if self.stair in ("ml", "map"):
             return self.posterior
         return Conditional(
-            self.integrator or self.problem.routes.get("auto"), self.eta[None], np.ones(1)
+            (self.integrator or self.problem.routes.get("auto")).fresh(), self.eta[None], np.ones(1)
         )
 
     @cached_property

@@ -202,10 +202,36 @@ class JointProfile(Posterior):
                     offset -= factor.solve(modes.ridge * offset)
             vectors = np.tile(self.top.point.vector, (len(offsets), 1))
             vectors[:, self.joint.positions] += offsets
+            for places, anchors, sides in self._off_the_edge:
+                vectors[:, places] = anchors - sides * np.log(
+                    rng.exponential(size=(len(vectors), len(places)))
+                )
             with np.errstate(all="ignore"):
                 natural = self.joint.to_natural(vectors)
             natural[:, modes.dropped] = np.nan
             yield natural
+
+    @cached_property
+    def _off_the_edge(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """A Param on an edge has no curvature, but its objective falls off exponentially from
+        there. For each: its places, where the objective is 1 lower, and its side."""
+        found = []
+        for part in self.modes.parts if self.joint.row_terms else ():
+            sides = self.modes.pinned[self.modes.unknowns(part)]
+            if sides.any():
+                with np.errstate(all="ignore"):
+                    reach = self._sections(part, np.zeros(len(sides)), np.sqrt(2), sides != 0)
+                inward = np.where(sides < 0, reach[1], reach[0])
+                chosen = (sides != 0) & np.isfinite(inward)
+                places = self.layout.positions(part)[chosen]
+                found.append(
+                    (
+                        places,
+                        self.top.point.vector[places] - (sides * inward)[chosen],
+                        sides[chosen],
+                    )
+                )
+        return found
 
     def _line(self, quantity: Quantity) -> _Line | None:
         latent, frame = set(self.modes.parts), quantity.frame
