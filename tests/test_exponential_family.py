@@ -153,13 +153,25 @@ def test_a_closed_normaliser_serves_any_length():
         (lambda: POISSON.prior(1, 2).update([0.5]), bl.DataError, "whole number"),
         (lambda: NORMAL.prior(1, 2).update([np.nan]), bl.DataError, "nan"),
         (lambda: NORMAL.prior(1, 2).quantile(1), bl.SpecError, "between 0 and 1"),
-        (lambda: bl.ExponentialFamily(np.sqrt, np.exp).prior(1, 1).log_evidence(1), bl.SpecError, "log_base_measure"),
+        (
+            lambda: bl.ExponentialFamily(np.sqrt, np.exp).prior(1, 1).log_evidence(1),
+            bl.SpecError,
+            "log_base_measure",
+        ),
         (lambda: bl.ExponentialFamily(np.sqrt, lambda t: float(t)), bl.SpecError, "log_partition"),
-        (lambda: bl.ExponentialFamily(np.sqrt, lambda t: t if t > 0 else 0), bl.SpecError, "in place of `if`"),
+        (
+            lambda: bl.ExponentialFamily(np.sqrt, lambda t: t if t > 0 else 0),
+            bl.SpecError,
+            "in place of `if`",
+        ),
         (lambda: bl.ExponentialFamily(lambda x: [x, x**2], np.exp), bl.SpecError, "must give 1"),
-        (lambda: bl.ExponentialFamily(np.sqrt, np.exp, support=(1, 0)), bl.SpecError, "lower < upper"),
+        (
+            lambda: bl.ExponentialFamily(np.sqrt, np.exp, support=(1, 0)),
+            bl.SpecError,
+            "lower < upper",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_input(act, error, words):
     with pytest.raises(error, match=words):
         act()
@@ -193,6 +205,16 @@ def test_evidence_matches_the_built_in_pair(stair):
     ours, theirs = (bl.fit(spec, COUNTS, stair) for spec in (SPEC, BUILT_IN))
     assert ours.log_evidence == pytest.approx(theirs.log_evidence, abs=1e-4)
     assert ours.eta == pytest.approx(theirs.eta, rel=1e-3)
+
+
+def test_a_group_without_events_is_on_the_boundary():
+    fit = bl.fit(SPEC, {"g": [0, 0, 1, 1], "y": [0, 0, 3, 5]}, 1)
+    assert fit.status == "boundary"
+    assert fit.point["theta"].values == pytest.approx([-np.inf, np.log(4)])
+    # The likelihood exp(−2 rate) has fallen by half a chi-square at the interval's end.
+    assert np.exp(fit.groups()["upper"].iloc[0]) == pytest.approx(
+        stats.chi2.ppf(0.9, 1) / 4, rel=1e-3
+    )
 
 
 def test_groups_that_agree_are_pooled_completely():

@@ -81,7 +81,8 @@ def test_derivatives_of_the_joint_density(route, spread):
     assert -joint.precision(point)[places] == pytest.approx(
         hessian[np.ix_(joint.positions, joint.positions)], abs=1e-5
     )
-    assert joint.hessian_times(point, vector + 1) == pytest.approx(hessian @ (vector + 1), abs=1e-4)
+    direction = (vector + 1) * (joint.index >= 0)
+    assert joint.hessian_times(point, direction) == pytest.approx(hessian @ direction, abs=1e-4)
     covariance = np.random.default_rng(2).normal(size=joint.pattern.length)
     trace = slopes_of(lambda v: -(joint.precision(joint.at(v)) * covariance)[places].sum(), vector)
     assert joint.third(point, covariance) == pytest.approx(trace, abs=1e-4)
@@ -139,13 +140,4 @@ def test_too_many_tied_values_are_refused():
     weights = bl.Param("w", bl.Normal(mu=0, sigma=1), shape=2001)
     mean = bl.apply(lambda x, w: x * w.sum(), bl.col("x"), weights)
     with pytest.raises(bl.FitError, match="2,001 values"):
-        DenseTerm(
-            bl.Normal(mu=mean, sigma=1),
-            bl.col("y"),
-            (bound := bind(bl.Spec(bl.Observed("y", bl.Normal(mu=mean, sigma=1))), TABLE)).frames[
-                0
-            ],
-            bound,
-            {},
-            set(bound.layout.theta),
-        )
+        bl.fit(bl.Spec(bl.Observed("y", bl.Normal(mu=mean, sigma=1))), TABLE, 3)

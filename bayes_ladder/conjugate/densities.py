@@ -1,4 +1,4 @@
-"""An exponential family's two densities, in the forms that a `Distribution` asks of its `custom`."""
+"""An exponential family's two densities, in the forms that `Distribution.custom` must offer."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -103,7 +103,7 @@ class PriorDensity:
     def _integral(self, finer: int) -> Tilted:
         if self.size > MOST_DIMENSIONS:
             raise SpecError(
-                f"θ has {self.size} elements, and numerical integration takes up to {MOST_DIMENSIONS}. "
+                f"θ has {self.size} elements, and integration takes up to {MOST_DIMENSIONS}. "
                 "Give the family a closed-form `log_normaliser`, which is enough for updates, "
                 "evidence and fits."
             )
@@ -195,7 +195,8 @@ class PriorDensity:
         return 1 - found if method == "sf" else found
 
     def _random(self, *args: Any, rng: Any = None, size: Any = None) -> np.ndarray:
-        chances, drawn = rng.random(np.broadcast(*args).shape if size is None else size), []
+        chances = rng.random(np.broadcast(*args).shape if size is None else size)
+        drawn: list[np.ndarray] = []
         if self.size == 1:
             return self.function("", "ppf", chances, list(args))
         for place in range(self.size):
@@ -225,7 +226,8 @@ def improper() -> SpecError:
     return SpecError(
         "The conjugate prior has no finite normaliser here, or none that double precision can "
         "reach. Its mean must lie strictly inside the range of the statistic's averages, its "
-        "strength must be positive, and `support` must be θ's range; centre data that are far from 0."
+        "strength must be positive, and `support` must be θ's range. Centre any data that "
+        "are far from 0."
     )
 
 

@@ -54,6 +54,9 @@ class ExponentialFamily:
                 )
             return found
 
+        def optional(role: str, function: Any, lengths: list[int | None]) -> Traced | None:
+            return None if function is None else trace(role, function, lengths)
+
         if sampler is not None and not callable(sampler):
             raise SpecError(f"`sampler` must be a function of (theta, rng), not {sampler!r}.")
         usual = POSITIVE if discrete else REAL
@@ -67,8 +70,8 @@ class ExponentialFamily:
             trace("natural", natural or (lambda theta: theta), [length], size),
             trace("log_partition", log_partition, [length]),
             trace("log_carrier", log_carrier or (lambda theta: 0), [length]),
-            None if log_base_measure is None else trace("log_base_measure", log_base_measure, [None]),
-            None if log_normaliser is None else trace("log_normaliser", log_normaliser, [length, None]),
+            optional("log_base_measure", log_base_measure, [None]),
+            optional("log_normaliser", log_normaliser, [length, None]),
             sampler, _ranges("support", support, size), data_range, bool(discrete),
         )  # fmt: skip
         self._prior = PriorDensity(self._parts)
@@ -241,7 +244,8 @@ def _elements(role: str, value: Any, count: int) -> list[Expr]:
         items = np.full(() if count == 1 else count, None)
     if items.size != count or items.ndim > 1:
         raise SpecError(
-            f"`{role}` must have {count} element{'s' * (count > 1)}, but {expr} has shape {items.shape}."
+            f"`{role}` must have {count} element{'s' * (count > 1)}, "
+            f"but {expr} has shape {items.shape}."
         )
     if isinstance(expr, Const):
         if not np.isfinite(expr.value).all():
@@ -260,6 +264,7 @@ def _ranges(role: str, given: Any, count: int) -> tuple[Range, ...]:
     if not (ends[:, 0] < ends[:, 1]).all():
         each = f", or a list of {count} such pairs" * (count > 1)
         raise SpecError(
-            f"`{role}` must be (lower, upper) with lower < upper{each}, not {given!r}. Use inf for no bound."
+            f"`{role}` must be (lower, upper) with lower < upper{each}, not {given!r}. "
+            "Use inf for no bound."
         )
     return tuple((lower, upper) for lower, upper in ends.tolist())

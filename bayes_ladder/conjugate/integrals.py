@@ -73,7 +73,7 @@ def _rows(arrays: Sequence[Any]) -> tuple[np.ndarray, tuple[int, ...]]:
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(rows) == 1:
         return rows, np.zeros(1, int)
-    return np.unique(rows, axis=0, return_inverse=True)  # type: ignore[return-value]
+    return np.unique(rows, axis=0, return_inverse=True)
 
 
 class Tilted:
@@ -200,9 +200,8 @@ class Tilted:
                 for n in range(2, order + 1):
                     about = grid.features - found[1][rows, :, None]
                     for index in itertools.product(range(self.count), repeat=n):
-                        found[n][(rows, *index)] = (weights * about[:, index].prod(axis=1)).sum(
-                            axis=1
-                        )
+                        products = weights * about[:, index].prod(axis=1)
+                        found[n].T[index][rows] = products.sum(axis=1)
         return [values[owners] for values in found]
 
     def derivative(self, index: tuple[int, ...], *tilts: Any) -> np.ndarray:
@@ -213,7 +212,7 @@ class Tilted:
         else:
             rows, shape = _rows(tilts)
         moments = self._remembered(rows.tobytes(), max(len(index), 1))
-        return moments[len(index)][(slice(None), *index)].reshape(shape)[()]
+        return moments[len(index)].T[index].reshape(shape)[()]
 
     def nodes(self, grid: Grid) -> np.ndarray:
         """By (dimension, node), in natural units."""
@@ -223,7 +222,7 @@ class Tilted:
     def function(
         self, method: str, x: Any, tilts: Sequence[Any], given: Sequence[Any] = ()
     ) -> np.ndarray:
-        """`cdf`, `ppf` or `mean` of the first scalar of v; or `ppf` of the one after those `given`."""
+        """`cdf`, `ppf` or `mean` of v's first scalar; or `ppf` of the one after those `given`."""
         rows, shape = _rows([0.0 if x is None else x, *given, *tilts])
         distinct, owners = _distinct(rows[:, -self.count :])
         result = np.full(len(rows), np.nan)
@@ -241,7 +240,7 @@ class Tilted:
         return result.reshape(shape)
 
     def _scores(self, grid: Grid, values: np.ndarray) -> np.ndarray:
-        """sinh(t) for the leading scalars of v; the root is triangular, so later ones play no part."""
+        """sinh(t) for the leading scalars of v. The root is triangular, so they suffice."""
         count = values.shape[1]
         space = Space(self.space.lower[:count], self.space.upper[:count])
         free = space.free(np.clip(values, space.lower, space.upper))

@@ -1,4 +1,4 @@
-"""Turn a function written with NumPy or PyTensor into scalar graphs, which can be differentiated."""
+"""Turn a function written with NumPy or PyTensor into scalar graphs, to differentiate it."""
 
 import functools
 from collections.abc import Callable, Sequence

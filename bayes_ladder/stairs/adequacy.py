@@ -36,7 +36,7 @@ class Mode(Protocol):
 
 
 def weigh(xs: np.ndarray, log_ratios: np.ndarray) -> tuple[float, list[str]]:
-    """Pareto k, and any doubt. A small k says only that reweighting works, so see what it changes."""
+    """Pareto k, and any doubt. A small k says only that reweighting works: see what it does."""
     weights, k = smooth(log_ratios)
     advice = "Use method='nuts'."
     raw = softmax(np.nan_to_num(log_ratios, nan=-np.inf))

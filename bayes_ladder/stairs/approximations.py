@@ -74,7 +74,8 @@ def _gaussian(problem: Problem, options: Options, rng: np.random.Generator) -> A
     else:
         raise FitError(
             "The joint posterior has no smooth peak to put a Gaussian on, as happens when a "
-            "spread can shrink to 0 or a prior has a corner. Use stair 4, or method='advi' or 'nuts'."
+            "spread can shrink to 0 or a prior has a corner. Use stair 4, or method='advi' "
+            "or 'nuts'."
         )
     if options.method == "advi":
         normal, settled = advi(surface, normal, rng)

@@ -80,7 +80,7 @@ class Sites:
 
 
 class Propagation:
-    """`vector` is the mean in the joint density's coordinates, and `factor` that of the precision."""
+    """`vector` is the mean in the joint density's coordinates; `factor` is the precision's."""
 
     def __init__(self, joint: Joint, top: Top) -> None:
         self.joint, self.vector, self.factor = joint, top.point.vector.copy(), top.factor
@@ -103,7 +103,7 @@ class Propagation:
         self.vector[joint.positions] += self.factor.solve(slope[joint.positions])
 
     def _solve_safely(self) -> None:
-        """Sites of heavy-tailed rows can have negative precisions, which must not outweigh the rest."""
+        """Heavy tails give sites negative precisions, which must not outweigh the rest."""
         for _ in range(60):
             try:
                 return self._solve()
@@ -158,7 +158,7 @@ def _applicable(problem: Problem) -> Laplace:
     for item, term in zip(bound.spec.observed, route.joint.terms):
         if not isinstance(term, RowTerm) or term.density.form.latent > 1:
             raise refuse(
-                f"a row of {item.name!r} depends on the Params through more than one linear predictor"
+                f"a row of {item.name!r} depends on θ through more than one linear predictor"
             )
     return route
 

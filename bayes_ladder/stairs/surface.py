@@ -189,17 +189,17 @@ class Surface:
             for column in peak.root.T
             for side in (-1, 1)
         ]
-        return peak if 0 < min(drops) and max(drops) < 10 else None
+        return peak if min(drops) > 0 and max(drops) < 10 else None
 
     def peaks(self, rng: np.random.Generator) -> list[Peak]:
         """Those found from the guess and from draws of the prior, the heaviest first."""
         draws = self.prior_draws(40, rng)
         units, start = self.units(draws), self.start.copy()
         with np.errstate(all="ignore"):
-            if self._is_known.any() and not self._is_known.all():
-                # The groups settle first, or their spread would collapse on them.
-                if settled := self._search(start, units, ~self._is_known):
-                    start[~self._is_known] = settled.x
+            # The groups settle first, or their spread would collapse on them.
+            loose = ~self._is_known
+            if 0 < loose.sum() < self.size and (settled := self._search(start, units, loose)):
+                start[loose] = settled.x
             found = list(filter(None, [self.climb(start, units)]))
             if found:
                 units = np.linalg.norm(found[0].root, axis=1)

@@ -29,6 +29,8 @@ class _Kernel(IMH):
     """PyMC's kernel assumes values near 1: it adds 1e-6 to each variance, and takes no step in
     temperature below that. These steps have no units."""
 
+    beta: float
+
     def update_beta_and_weights(self) -> None:
         self.iteration += 1
         heights = np.nan_to_num(self.likelihood_logp, nan=-np.inf, neginf=-np.inf)
@@ -83,7 +85,7 @@ class _Kernel(IMH):
     def mutate(self) -> None:
         """Independent normal proposals, and where those fail, steps along the difference of two
         particles, which are short within a mode and leap between modes."""
-        first, rates = self.tempered_posterior.copy(), []
+        first, rates = self.tempered_posterior.copy(), list[float]()
         before = (first - self.centre) / self.units
         for sweep in range(_MOST_SWEEPS):
             current = self.tempered_posterior
@@ -130,7 +132,8 @@ def temper(problem: Problem, options: Options, rng: np.random.Generator) -> Appr
     if size > MAX_CURVED or options.draws < 4 * size:
         way = f"Raise draws to {4 * size:,} or more, or use" if size <= MAX_CURVED else "Use"
         raise FitError(
-            f"{options.draws:,} particles are too few for SMC in {size:,} dimensions. {way} method='nuts'."
+            f"{options.draws:,} particles are too few for SMC in {size:,} dimensions. "
+            f"{way} method='nuts'."
         )
     surface = Surface(_drawable(problem), problem.pilot.vectors[0])
     starts = np.split(surface.prior_draws(options.chains * options.draws, rng), options.chains)
