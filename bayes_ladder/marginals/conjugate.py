@@ -133,8 +133,13 @@ class Conjugate(Route):
         return np.append(eta, law.mean[0] if law.index is None else law.mean[0, law.index])
 
     def draw(self, etas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        law = self._posterior(etas)
-        return np.hstack([etas, (law if law.index is None else law.take(law.index)).draw(rng)])
+        return np.hstack([etas, self.draw_groups(etas, rng, np.arange(self.groups))])
+
+    def draw_groups(
+        self, etas: np.ndarray, rng: np.random.Generator, groups: np.ndarray
+    ) -> np.ndarray:
+        law = self._posterior(etas, groups)
+        return (law if law.index is None else law.take(law.index)).draw(rng)
 
     def law(self, etas: np.ndarray, quantity: Quantity) -> laws.Law | None:
         frame = quantity.frame

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.numerics.sparse import Factor, Pattern, kernel
+from bayes_ladder.numerics.kernels import kernel
+from bayes_ladder.numerics.sparse import Factor, Pattern
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ladder.numerics.sparse import kernel
+from bayes_ladder.numerics.kernels import kernel
 
 _CACHED = 32_768
 

@@ -14,9 +14,9 @@ from numba import njit
 from scipy.linalg import lapack
 
 from bayes_ladder.errors import FitError
+from bayes_ladder.numerics.kernels import kernel
 
 MAX_DENSE = 12_000
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class NotPositiveDefinite(ArithmeticError):
@@ -232,7 +232,7 @@ def _eliminate(starts: np.ndarray, rows: np.ndarray, dense: int, values: np.ndar
     return True
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+@kernel
 def _takahashi(
     starts: np.ndarray, rows: np.ndarray, dense: int, factor: np.ndarray, inverse: np.ndarray
 ) -> None:

@@ -361,8 +361,8 @@ class Fit:
         order = np.arange(count) if self.solution.draws is not None else rng.permutation(count)
         draws, done = np.empty((count, width)), 0
         with progress("Drawing", count) as report:
-            for batch in self.posterior.batches(count, rng):
-                draws[order[done : done + len(batch)]] = batch[:, positions]
+            for batch in self.posterior.chosen(count, rng, positions):
+                draws[order[done : done + len(batch)]] = batch
                 report(done := done + len(batch))
         return draws.reshape(*shape, width)
 

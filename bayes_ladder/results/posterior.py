@@ -9,6 +9,7 @@ import numpy as np
 from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.values import Chance, Quantity, Values
+from bayes_ladder.marginals.conjugate import Conjugate
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.numerics.transport import stratified
@@ -45,6 +46,12 @@ class Posterior(ABC):
     @abstractmethod
     def batches(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Joint draws as whole vectors, a few million values at a time."""
+
+    def chosen(
+        self, count: int, rng: np.random.Generator, positions: np.ndarray | slice
+    ) -> Iterator[np.ndarray]:
+        """The same at some positions only."""
+        return (batch[:, positions] for batch in self.batches(count, rng))
 
     def _slices(self, count: int) -> Iterator[slice]:
         step = max(1, BATCH // self.layout.size)
@@ -123,6 +130,22 @@ class Conditional(Posterior):
 
     def batches(self, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         return self._draw(self.etas(count, rng), rng)
+
+    def chosen(
+        self, count: int, rng: np.random.Generator, positions: np.ndarray | slice
+    ) -> Iterator[np.ndarray]:
+        """Conjugate groups are independent given η, so a few of very many are drawn alone."""
+        places = np.arange(self.layout.size)[positions]
+        if (
+            not isinstance(self.route, Conjugate)
+            or (self.layout.size - len(places)) * count < 5 * BATCH
+        ):
+            return super().chosen(count, rng, positions)
+        etas, is_eta = self.etas(count, rng), places < self.layout.n_eta
+        draws = np.empty((count, len(places)))
+        draws[:, is_eta] = etas[:, places[is_eta]]
+        draws[:, ~is_eta] = self.route.draw_groups(etas, rng, places[~is_eta] - self.layout.n_eta)
+        return iter([draws])
 
     def _draw(self, etas: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
         for rows in self._slices(len(etas)):
