@@ -1,0 +1,1 @@
+"""Closed-form posteriors, and the conjugate prior of any exponential family."""
