@@ -53,7 +53,7 @@ def main() -> None:
     train, test = simulate(30, rng), simulate(500, rng)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bl.LadderWarning)  # each doubt is printed below
-        ladder = bl.climb(declare(), train, list(STAIRS), seed=1, chains=2, target_accept=0.9)
+        ladder = bl.climb(declare(), train, list(STAIRS), seed=1, target_accept=0.9)
 
     figure, rows = Figure(figsize=(10, 7), layout="constrained"), {}
     panels = figure.subplots(2, 2, sharex=True, sharey=True).flat

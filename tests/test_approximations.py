@@ -194,3 +194,6 @@ def test_refusals_say_why():
             sample(bl.Spec(bl.Observed("y", like)), {"y": Y}, method)
     with pytest.raises(bl.FitError, match="too few"):
         sample(*line(), "smc", draws=5)
+    corner = bl.Param("m", bl.Laplace(mu=0, b=0.01))
+    with pytest.raises(bl.FitError, match="no smooth peak"):
+        sample(bl.Spec(bl.Observed("y", bl.Normal(mu=corner, sigma=1))), {"y": Y}, "laplace")

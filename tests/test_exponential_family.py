@@ -285,3 +285,10 @@ def test_simulation_uses_the_sampler_or_else_the_density():
     careless = bl.ExponentialFamily(lambda x: x, np.exp, lambda x: 0, lambda t, rng: rng.normal())
     with pytest.raises(bl.SpecError, match="one observation for each"):
         simulated(careless)
+
+
+def test_a_saved_fit_loads_with_its_spec(tmp_path):
+    fit = bl.fit(SPEC, COUNTS, 2)
+    bl.save(fit, tmp_path / "fit.nc")
+    loaded, rows = bl.load(tmp_path / "fit.nc", spec=SPEC), {"g": [2, 99]}
+    assert loaded.predict(rows, plug_in=True).equals(fit.predict(rows, plug_in=True))

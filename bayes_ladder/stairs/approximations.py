@@ -63,9 +63,8 @@ def _gaussian(problem: Problem, options: Options, rng: np.random.Generator) -> A
         )
     surface = Surface(problem.emit("bayes", None), problem.pilot.vectors[0])
     peaks = surface.peaks(rng) if size <= MAX_CURVED else []
-    notes = [f"With over {MAX_CURVED:,} values, no second mode was looked for."] * (
-        size > MAX_CURVED
-    )
+    why = f"over {MAX_CURVED:,} values" if size > MAX_CURVED else "no smooth peak"
+    notes = [] if peaks else [f"The model has {why}, so a second mode is not ruled out."]
     doubts: list[str] = []
     if peaks:
         normal = Gaussian(peaks[0].x, peaks[0].root)

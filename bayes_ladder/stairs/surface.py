@@ -183,13 +183,12 @@ class Surface:
         if search is None:
             return None
         peak = Peak(search.x, search.value, search.basis())
-        # Curvature that describes only a needle or a ridge is not that of a peak.
+        # Half a standard deviation out, a normal falls by 1/8. A corner or a ridge does not.
         drops = [
-            search.value - self(peak.x + side * 0.1 * column)[0]
-            for column in peak.root.T
-            for side in (-1, 1)
+            search.value - (self(peak.x + step)[0] + self(peak.x - step)[0]) / 2
+            for step in peak.root.T / 2
         ]
-        return peak if min(drops) > 0 and max(drops) < 10 else None
+        return peak if min(drops) > 0.05 and max(drops) < 1e3 else None
 
     def peaks(self, rng: np.random.Generator) -> list[Peak]:
         """Those found from the guess and from draws of the prior, the heaviest first."""
