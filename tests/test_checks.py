@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from independent import A, B, counts, estimates
 from pytest import approx
@@ -55,22 +56,35 @@ RIGHT = {
     "far from zero": (bl.normal_normal("y", "g"), B.assign(y=B.y + 1e9)),
     "tiny units": (bl.normal_normal("y", "g"), B.assign(y=B.y * 1e-8)),
     "zero spread": (META, estimates([0.9, 1, 1.1, 1.05, 0.95], 0.5)),
-    "precisions": (by_hand(bl.Normal(mu=1, tau=positive("p")), lambda t: bl.Normal(t, positive("s") * bl.col("se")), "y"), pd.concat([A, A.assign(y=A.y / 2, se=2)])),
+    "precisions": (
+        by_hand(
+            bl.Normal(mu=1, tau=positive("p")),
+            lambda t: bl.Normal(t, positive("s") * bl.col("se")),
+            "y",
+        ),
+        pd.concat([A, A.assign(y=A.y / 2, se=2)]),
+    ),
     "rates": (RATES, COUNTS),
-    "alpha and beta": (by_hand(bl.Beta(positive("a"), positive("b")), lambda p: bl.Binomial(N, p)), COUNTS),
+    "alpha and beta": (
+        by_hand(bl.Beta(positive("a"), positive("b")), lambda p: bl.Binomial(N, p)),
+        COUNTS,
+    ),
     "complete pooling": (RATES, counts([10] * 8, 50)),
     "all successes": (RATES, counts([15, 40], [15, 40])),
     "huge counts": (RATES, counts([10**9, 2 * 10**9, 14 * 10**8], 3 * 10**9)),
     "one rate": (bl.beta_binomial("k", "n"), COUNTS),
     "events": (EVENTS, COUNTS),
     "no events": (EVENTS, counts([0] * 4, [15, 40, 90, 200])),
-    "exponential": (by_hand(bl.Exponential(positive("lam")), lambda t: bl.Poisson(2 * t * N)), COUNTS),
+    "exponential": (
+        by_hand(bl.Exponential(positive("lam")), lambda t: bl.Poisson(2 * t * N)),
+        COUNTS,
+    ),
     "slopes": (SLOPES, ROWS),
     "reml": (bl.formula("y ~ x + (1 | g)", reml=True), ROWS),
     "nested": (nested(), ROWS),
     "regression": (bl.formula("y ~ x"), ROWS),
     "meta-analysis at zero": (bl.formula("y ~ 1 + (1 | g)", se="se"), A.assign(se=3)),
-}  # fmt: skip
+}
 
 
 def failures(fit):
@@ -136,6 +150,17 @@ def test_a_wrong_marginal_fails(kind, case, monkeypatch):
     assert "PyMC's densities" in failed and "scan" in failed
 
 
+@pytest.mark.parametrize("stair", [1, 2, 3, 4])
+@pytest.mark.parametrize("spec", [RATES, EVENTS, META, bl.formula("y ~ x + (1 | g)")])
+def test_tables_reduced_by_an_engine(spec, stair):
+    table = ROWS.assign(k=ROWS.g + ROWS.index % 3, n=10 + ROWS.index % 4, se=1 + ROWS.index % 2)
+    fit = bl.fit(spec, pl.LazyFrame(table.to_dict("list")), stair)
+    assert fit.bound.table.frequency is not None
+    found, expected = bl.check(fit), bl.check(bl.fit(spec, table, stair))
+    name = "log likelihood" if stair < 3 else "log evidence"
+    assert found.ok and found.table.exact[name] == approx(expected.table.exact[name]), found
+
+
 def test_a_lost_constant_fails_on_the_gaussian_route(monkeypatch):
     right = Gaussian.log_marginal
     monkeypatch.setattr(
@@ -172,9 +197,13 @@ def test_a_local_optimum_fails():
 
 @pytest.mark.parametrize(
     ("name", "change", "line"),
-    [("theta", lambda x: x + [0, 0, 0.15, 0, 0], "mean of theta[2]"), ("tau", lambda x: x * 1.15, "mean of log tau"),
-     ("tau", lambda x: x * 50, "mean of log tau"), ("nu", lambda x: x * 1.3, "sd of nu")],
-)  # fmt: skip
+    [
+        ("theta", lambda x: x + 0.15 * np.eye(5)[2], "mean of theta[2]"),
+        ("tau", lambda x: x * 1.15, "mean of log tau"),
+        ("tau", lambda x: x * 50, "mean of log tau"),
+        ("nu", lambda x: x * 1.3, "sd of nu"),
+    ],
+)
 def test_shifted_draws_fail(sampled, name, change, line):
     fit = altered(sampled)
     assert bl.check(fit).ok

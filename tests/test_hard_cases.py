@@ -100,9 +100,15 @@ def test_a_gradient_that_is_nan_everywhere_is_an_error(stair):
 
 @pytest.mark.parametrize(
     ("spec", "route", "stair"),
-    [(RATES, "conjugate", 3), (RATES, "conjugate", 4), (LOGIT, "quadrature", 3),
-     (LOGIT, "laplace", 3), (LOGIT, "auto", 1), (LOGIT, "auto", 2)],
-)  # fmt: skip
+    [
+        (RATES, "conjugate", 3),
+        (RATES, "conjugate", 4),
+        (LOGIT, "quadrature", 3),
+        (LOGIT, "laplace", 3),
+        (LOGIT, "auto", 1),
+        (LOGIT, "auto", 2),
+    ],
+)
 def test_one_iteration_is_an_error(spec, route, stair):
     table = counts([1, 2, 30, 4, 190, 7], [40, 9, 33, 400, 200, 21])
     with pytest.raises(bl.FitError, match="max_iterations"):
@@ -160,9 +166,13 @@ def test_zero_spread_is_exact_and_intervals_stay_wide(normal, y, se):
 @pytest.mark.parametrize("route", ["conjugate", "quadrature", "laplace"])
 @pytest.mark.parametrize(
     ("spec", "name", "k", "n"),
-    [(RATES, "concentration", 10, 50), (RATES, "concentration", 1, 10**5),
-     (EVENTS, "shape", 6, 3), (EVENTS, "shape", 4000, 0.01)],
-)  # fmt: skip
+    [
+        (RATES, "concentration", 10, 50),
+        (RATES, "concentration", 1, 10**5),
+        (EVENTS, "shape", 6, 3),
+        (EVENTS, "shape", 4000, 0.01),
+    ],
+)
 def test_complete_pooling_is_infinite_concentration(route, spec, name, k, n):
     fit = bl.fit(spec, counts([k] * 8, n), 3, marginal=route)
     pooled = stats.binom.logpmf(k, n, k / n) if spec is RATES else stats.poisson.logpmf(k, k)
@@ -200,9 +210,12 @@ def test_the_pinned_value_without_cancellation():
 def test_marginals_do_not_cancel(size, route):
     table = counts([10, 7], [50, 60])
     for spec, exact in [
-        (bl.beta_binomial("k", "n", "g", priors={"mean": 0.2, "concentration": size}), beta_binomial_mp),
+        (
+            bl.beta_binomial("k", "n", "g", priors={"mean": 0.2, "concentration": size}),
+            beta_binomial_mp,
+        ),
         (bl.gamma_poisson("k", "n", "g", priors={"mean": 0.2, "shape": size}), gamma_poisson_mp),
-    ]:  # fmt: skip
+    ]:
         with mp.workdps(80):
             expected = float(exact(10, 50, 0.2, size) + exact(7, 60, 0.2, size))
         found = bl.fit(spec, table, 3, marginal=route).log_evidence

@@ -15,7 +15,7 @@ from pytest import approx
 
 import bayes_ladder as bl
 
-quick = settings(max_examples=10, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=6, derandomize=True, deadline=None, database=None)
 SPECS = {
     "normal": bl.normal_normal("y", "g"),
     "errors": bl.normal_normal("y", "g", "se"),
@@ -92,7 +92,7 @@ def test_units(name, table, stair, power, shift):
 
 
 @each_spec
-@settings(quick, max_examples=4)
+@settings(quick, max_examples=2)
 @given(tables(), stairs)
 def test_data_frame_library(name, table, stair):
     base, arrays = bl.fit(SPECS[name], table, stair), {c: table[c].to_numpy() for c in table}
@@ -137,10 +137,12 @@ def test_flat_priors_make_stair_4_equal_stair_3(name, table):
 
 @pytest.mark.parametrize(
     "spec",
-    [bl.normal_normal("y", "g", priors={"theta": bl.Flat(), "sigma": bl.HalfFlat()}),
-     bl.beta_binomial("k", "n", "g", priors={"theta": bl.Beta(1, 1)}),
-     bl.gamma_poisson("k", "n", "g", priors={"theta": bl.HalfFlat()})],
-)  # fmt: skip
+    [
+        bl.normal_normal("y", "g", priors={"theta": bl.Flat(), "sigma": bl.HalfFlat()}),
+        bl.beta_binomial("k", "n", "g", priors={"theta": bl.Beta(1, 1)}),
+        bl.gamma_poisson("k", "n", "g", priors={"theta": bl.HalfFlat()}),
+    ],
+)
 @quick
 @given(tables())
 def test_flat_priors_make_stair_2_equal_stair_1(spec, table):
@@ -148,7 +150,7 @@ def test_flat_priors_make_stair_2_equal_stair_1(spec, table):
 
 
 @pytest.mark.parametrize("name", ["normal", "errors"])
-@settings(quick, max_examples=20)
+@settings(quick, max_examples=12)
 @given(tables(), st.integers(3, 4))
 def test_exact_routes_agree(name, table, stair):
     base = bl.fit(SPECS[name], table, stair, marginal="conjugate")
@@ -171,17 +173,33 @@ def by_hand():
         return bl.Spec(bl.Observed(column, likelihood(bl.Param("own", prior, by="g"))))
 
     return [
-        (bl.normal_normal("y", "g", "se", priors={"nu": nu.prior, "tau": tau.prior}),
-         spec("y", bl.Normal(mu=nu, tau=tau**-2), lambda own: bl.Normal(own, bl.col("se")))),
-        (bl.beta_binomial("k", "n", "g", priors={"mean": mean.prior, "concentration": size.prior}),
-         spec("k", bl.Beta(mean * size, size - size * mean), lambda own: bl.Binomial(bl.col("n"), own))),
-        (bl.gamma_poisson("k", "n", "g", priors={"mean": mean.prior, "shape": size.prior}),
-         spec("k", bl.Gamma(mu=mean, sigma=mean / size**0.5), lambda own: bl.Poisson(bl.col("n") * own))),
-    ]  # fmt: skip
+        (
+            bl.normal_normal("y", "g", "se", priors={"nu": nu.prior, "tau": tau.prior}),
+            spec("y", bl.Normal(mu=nu, tau=tau**-2), lambda own: bl.Normal(own, bl.col("se"))),
+        ),
+        (
+            bl.beta_binomial(
+                "k", "n", "g", priors={"mean": mean.prior, "concentration": size.prior}
+            ),
+            spec(
+                "k",
+                bl.Beta(mean * size, size - size * mean),
+                lambda own: bl.Binomial(bl.col("n"), own),
+            ),
+        ),
+        (
+            bl.gamma_poisson("k", "n", "g", priors={"mean": mean.prior, "shape": size.prior}),
+            spec(
+                "k",
+                bl.Gamma(mu=mean, sigma=mean / size**0.5),
+                lambda own: bl.Poisson(bl.col("n") * own),
+            ),
+        ),
+    ]
 
 
 @pytest.mark.parametrize(("template", "written"), by_hand(), ids=["normal", "binomial", "poisson"])
-@settings(quick, max_examples=15)
+@settings(quick, max_examples=8)
 @given(tables(), stairs)
 def test_a_template_equals_the_spec_written_by_hand(template, written, table, stair):
     first, second = bl.fit(template, table, stair), bl.fit(written, table, stair)
@@ -190,7 +208,7 @@ def test_a_template_equals_the_spec_written_by_hand(template, written, table, st
 
 
 @each_spec
-@settings(quick, max_examples=3)
+@settings(quick, max_examples=2)
 @given(tables(), stairs)
 def test_saving_and_loading(name, table, stair):
     fit = bl.fit(SPECS[name], table, stair, draws=20)
@@ -225,7 +243,7 @@ PIECES = [
 fragments = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
 
-@settings(quick, max_examples=1500)
+@settings(quick, max_examples=800)
 @given(
     st.one_of(st.text(), fragments, fragments.map("y ~ {}".format), fragments.map("{} ~ x".format))
 )

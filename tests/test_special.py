@@ -139,9 +139,27 @@ def log_density(kind, a, b):
 
 @pytest.mark.parametrize(
     ("kind", "a", "b"),
-    [(laws.Beta, a, b) for a, b in [(0.05, 3), (1, 1), (7, 43), (40, 2.5), (2, 3e9), (3, 1e17), (4, 1e29), (1e5, 2e6), (9e6, 4e7), (2e7, 1e12), (2e14, 8e14)]]
-    + [(laws.Gamma, a, b) for a, b in [(0.05, 2), (1, 1e-30), (3, 4), (500, 1e20), (9e6, 1), (2e7, 3), (1e15, 1e15)]],
-)  # fmt: skip
+    [
+        (laws.Beta, a, b)
+        for a, b in [
+            (0.05, 3),
+            (1, 1),
+            (7, 43),
+            (40, 2.5),
+            (2, 3e9),
+            (3, 1e17),
+            (4, 1e29),
+            (1e5, 2e6),
+            (9e6, 4e7),
+            (2e7, 1e12),
+            (2e14, 8e14),
+        ]
+    ]
+    + [
+        (laws.Gamma, a, b)
+        for a, b in [(0.05, 2), (1, 1e-30), (3, 4), (500, 1e20), (9e6, 1), (2e7, 3), (1e15, 1e15)]
+    ],
+)
 def test_skewed_laws(kind, a, b):
     found, height = law(kind, a, b), log_density(kind, a, b)
     mean = mp.mpf(a) / (b if kind is laws.Gamma else mp.mpf(a) + b)

@@ -1,6 +1,6 @@
 """The linear normal model by dense algebra, for checking the Gaussian route on small problems.
 
-The matrices are read off by evaluating the model at unit vectors, so they rest on no analysis of it.
+The matrices are read off by evaluating the model at unit vectors, not by analysing it.
 """
 
 from typing import Any

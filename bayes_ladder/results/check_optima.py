@@ -18,7 +18,7 @@ from bayes_ladder.stairs.solution import exactly
 # The error in a log density that each route is held to, beyond rounding.
 _TOLERANCE = {"quadrature": 1e-3, "laplace": 0.05}
 _EXACT = 1e-6
-# How far an estimate may lie from the exact one, in standard deviations, and the height that this costs.
+# How many standard deviations an estimate may be off, and the height that this costs.
 _NEAR, _GAIN = 0.01, 5e-5
 
 

@@ -61,7 +61,7 @@ class Check:
 
 
 def _closed_form(fit: Fit) -> ClosedForm | str:
-    """The model's formulas, or why there are none. The routes only say which kind of model it is."""
+    """The model's formulas, or why there are none. The routes only name its kind."""
     route, bound = fit.problem.routes.first(EXACT), fit.bound
     if route is None:
         return "This model has no closed form"
