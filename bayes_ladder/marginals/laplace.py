@@ -20,10 +20,11 @@ from bayes_ladder.errors import FitError
 from bayes_ladder.marginals.guess import data_guesses, rough_guess
 from bayes_ladder.marginals.joint import Joint
 from bayes_ladder.marginals.newton import Newton, Top
-from bayes_ladder.marginals.route import Route, runs, spread_information
+from bayes_ladder.marginals.route import Route, runs, spread_information, spreads_of
 from bayes_ladder.numerics.pareto import smooth
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.numerics.transport import hermite, stratified
+from bayes_ladder.spec.nodes import Hyper
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,33 @@ def first_vector(joint: Joint, eta: np.ndarray) -> np.ndarray:
     return vector
 
 
+def eager(bound: Bound, eta: np.ndarray) -> np.ndarray:
+    """Wider spreads and less noise. A network that starts by calling everything noise stays so."""
+    eta = eta.copy()
+    for spread in spreads_of(bound):
+        eta[spread.index] *= 3 ** (2 / spread.power)
+    for like in (item.likelihood for item in bound.spec.observed):
+        noise = like.usual.get(like.family.scale or "")
+        if isinstance(noise, Hyper):
+            eta[bound.layout.spans[noise.name]] /= 4
+    return eta
+
+
+def best_of_many(joint: Joint, vector: np.ndarray) -> np.ndarray:
+    """For a dense model, the highest of the peaks in θ above scattered starts, with η held."""
+    is_theta, rng = joint.positions >= joint.layout.n_eta, np.random.default_rng(0)
+    newton = Newton(joint, 1e-3, 40, fixed=None if is_theta.all() else ~is_theta)
+    best, height = vector, -np.inf
+    for size in (0.0, 1.0, 2.0, 0.5, 1.0, 2.0, 1.0, 3.0)[: int(np.clip(1e8 / joint.work, 1, 8))]:
+        start = vector.copy()
+        start[joint.positions[is_theta]] += size * rng.standard_normal(is_theta.sum())
+        with np.errstate(all="ignore"):
+            top = newton(start)
+        if top is not None and top.point.value > height + 1e-3:
+            best, height = top.point.vector, top.point.value
+    return best
+
+
 class Laplace(Route):
     name = "laplace"
     exact = False
@@ -61,6 +89,9 @@ class Laplace(Route):
         self.work = 5 * self.joint.work
         self._guess = rough_guess(bound)
         self._cold = first_vector(self.joint, self._guess)
+        if self.joint.row_terms is None:
+            self._guess = eager(bound, self._guess)
+            self._cold = best_of_many(self.joint, first_vector(self.joint, self._guess))
         self._last: Top | None = None
 
     def starts(self) -> list[np.ndarray]:
@@ -80,7 +111,10 @@ class Laplace(Route):
             starts.insert(0, np.append(eta, last.point.vector[count:]))
             starts[0][self.joint.positions] += last.step
             leapt = any(not 0.05 < eta[s.index] / before[s.index] < 20 for s in self.spreads)
-            if leapt or self.layout.matrices:
+            if self.joint.row_terms is None:  # a network's dead units never revive by themselves
+                tops = filter(None, map(self.newton, starts))
+                starts = [t.point.vector for t in sorted(tops, key=lambda t: -t.point.value)]
+            elif leapt or self.layout.matrices:
                 starts.sort(key=lambda vector: -self.joint.at(vector, 0).value)
         for vector in starts:
             top = self.newton(vector)
@@ -165,6 +199,9 @@ class Laplace(Route):
         top, joint = self.required_mode(eta), self.joint
         places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
         own = joint.precision(top.point, slice(joint.likelihoods))[places]
+        if part in self.bound.priors and self.bound.priors[part].name == "Beta":
+            rates = self.centre(eta)[self.layout.positions(part)]
+            own = own / (rates * (1 - rates))  # from the logit's scale to that of 1 / concentration
         if not (own > 0).any():  # a parent of other Params: it learns from their priors
             _, _, own = self._diagonals(top, part)
         return float(1 / np.median(own[own > 0])) if (own > 0).any() else 1.0

@@ -122,7 +122,10 @@ class Beta(_Skewed):
             )
         if name == "at_score":
             return special.betaincinv(a, b, special.ndtr(x))
-        return special.betainc(a, b, x) if name == "cdf" else special.betainc(b, a, 1 - x)
+        if name == "cdf":
+            return special.betainc(a, b, x)
+        # 1 − x loses a rare rate's digits, but the function that avoids it is many times slower.
+        return special.betainc(b, a, 1 - x) if np.min(x) > 1e-6 else special.betaincc(a, b, x)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.beta(self.first, self.second)

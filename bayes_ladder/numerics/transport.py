@@ -18,7 +18,7 @@ from bayes_ladder.numerics.splines import interpolate
 
 _DROP = 15.0
 _FARTHEST_LOG = 60.0
-_FINEST_GRID = {1: (48,), 2: (24, 14), 3: (16, 10, 8)}
+_FINEST_GRID = {1: (64,), 2: (24, 32), 3: (16, 8, 14)}
 
 
 class Improper(ArithmeticError):

@@ -97,7 +97,7 @@ class Fit:
         if solution.nodes is not None and route is not None:
             return Frozen(route.fresh(), solution)
         if solution.draws is not None:
-            if solution.draws.shape[-1] == self.bound.layout.size or route is None:
+            if route is None:
                 return Sampled(self.bound, solution.draws)
             return Collapsed(route.collapsed(flat=False), solution.draws)
         assert route is not None

@@ -11,7 +11,7 @@ from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.marginals.guess import rough_guess
 from bayes_ladder.marginals.joint import Joint
-from bayes_ladder.marginals.laplace import first_vector
+from bayes_ladder.marginals.laplace import best_of_many, eager, first_vector
 from bayes_ladder.marginals.newton import Newton, Top
 from bayes_ladder.numerics.space import FAR, Space
 from bayes_ladder.numerics.sparse import Factor, NotPositiveDefinite
@@ -63,6 +63,7 @@ class JointModes:
             joint.precision(joint.at(vector), slice(joint.likelihoods))[joint.pattern.diagonal]
         )
         columns = weights(bound.links[0].predictor) if bound.links[0] else {}
+        curvature[self.pinned != 0] = 0.0
         ridge = np.zeros(len(curvature))
         loose = [
             p for p in self.parts if p in joint.kinks or (p in self.unpenalised and p.is_param)
@@ -121,6 +122,9 @@ class JointModes:
         on_link = bool(self.bound.links[0] and self.bound.links[0].inverse)
         for part in self.parts:
             is_level = on_link and part in self.unpenalised and number(columns.get(part)) == 1
+            is_level |= part in self.unpenalised and any(
+                like and like.custom and like.args == (part,) for like in self.bound.likelihoods
+            )
             if self.bound.spec.supports[part.name] == REAL and not is_level:
                 continue
             at, unknowns = self.layout.positions(part), self.unknowns(part)
@@ -202,6 +206,14 @@ class JointModes:
         self.first = self.start.copy()
         with np.errstate(all="ignore"):
             top = self._climb(self.start.copy())
+            if self.joint.row_terms is None and self.stair == "map":  # a network has many peaks
+                held, eta = (
+                    held_values(self.bound, "map"),
+                    eager(self.bound, rough_guess(self.bound)),
+                )
+                start = np.nan_to_num(first_vector(self.joint, np.where(np.isnan(held), eta, held)))
+                other = self._climb(best_of_many(self.joint, start))
+                top = other if other.point.value > top.point.value + 1e-6 else top
         if (
             top.decrement > 1e-5
             and self.joint.row_terms
