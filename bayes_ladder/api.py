@@ -34,9 +34,15 @@ def build(
 
 
 def fit(
-    spec: Spec, table: Any, stair: str | int, marginal: str = "auto", seed: int | None = None, *,
-    encoding: str | None = None, **options: Any,
-) -> Fit:  # fmt: skip
+    spec: Spec,
+    table: Any,
+    stair: str | int,
+    marginal: str = "auto",
+    seed: int | None = None,
+    *,
+    encoding: str | None = None,
+    **options: Any,
+) -> Fit:
     """Fit one stair, by name or number.
 
     Stair 5 takes `draws`, `tune`, `chains`, `method`, `target_accept` and `cores`; the others take
@@ -63,10 +69,16 @@ def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) 
 
 
 def climb(
-    spec: Spec, table: Any, stairs: Iterable[str | int] = STAIRS, marginal: str = "auto",
-    seed: int | None = None, *, encoding: str | None = None, through_pymc: bool = True,
+    spec: Spec,
+    table: Any,
+    stairs: Iterable[str | int] = STAIRS,
+    marginal: str = "auto",
+    seed: int | None = None,
+    *,
+    encoding: str | None = None,
+    through_pymc: bool = True,
     **options: Any,
-) -> Ladder:  # fmt: skip
+) -> Ladder:
     """Fit several stairs on one reduction of the table. A stair with no answer is recorded.
 
     Without `through_pymc`, stairs 1 to 4 skip `pm.find_MAP`, as in `refit`. That saves a short

@@ -136,9 +136,11 @@ def coverage_once(family: str, groups: int, spread: float, replication: int) -> 
 
 
 def coverage(
-    families: Iterable[str] = FAMILIES, replications: dict[int, int] = REPLICATIONS,
-    spreads: Iterable[float] = SPREADS, executor: Executor | None = None,
-) -> pd.DataFrame:  # fmt: skip
+    families: Iterable[str] = FAMILIES,
+    replications: dict[int, int] = REPLICATIONS,
+    spreads: Iterable[float] = SPREADS,
+    executor: Executor | None = None,
+) -> pd.DataFrame:
     """The share of 90% intervals that hold the truth, by family, groups and spread."""
     cells = itertools.product(families, replications, spreads)
     jobs = [(*cell, replication) for cell in cells for replication in range(replications[cell[1]])]

@@ -1,6 +1,6 @@
 """Time bayes_ladder beside its peers, in turns, on fresh simulated data each round.
 
-    python benchmarks/compare.py [SECTION ...] [--rounds 3] [--only NAME] [--tables FILE.py] [--insteval CSV]
+    python benchmarks/compare.py [SECTION ...] [--rounds 3] [--only NAME] [--tables FILE.py]
 
 Each tool runs in a process of its own, which also gives its first call and its peak memory.
 `--tables` takes another file's generators in place of those with the same names here.
@@ -165,10 +165,15 @@ def stair_5(args: argparse.Namespace) -> Iterator[Row]:
                 runs.append(worker.submit(timed, tool, args, name, scale, 1).result())
         (mine, my_ess, my_peak), (theirs, their_ess, their_peak) = runs
         yield {
-            "work": f"{name} × {scale:g}", "against": peer, "ours s": mine, "our ESS": my_ess,
-            "theirs s": theirs, "their ESS": their_ess, "ratio": my_ess / mine / (their_ess / theirs),
+            "work": f"{name} × {scale:g}",
+            "against": peer,
+            "ours s": mine,
+            "our ESS": my_ess,
+            "theirs s": theirs,
+            "their ESS": their_ess,
+            "ratio": my_ess / mine / (their_ess / theirs),
             "peak MiB": f"{my_peak:.0f} / {their_peak:.0f}",
-        }  # fmt: skip
+        }
 
 
 def clock(work: Callable[[], Any], repeats: int = 1) -> float:
@@ -206,7 +211,10 @@ def new_process(args: argparse.Namespace) -> Iterator[Row]:
     theirs = (
         read + "import pymc as pm; y, se = d.y.to_numpy(), d.se.to_numpy()\nwith pm.Model():\n    "
     )
-    marginal = "pm.Normal('y', pm.Flat('nu'), (pm.HalfFlat('tau')**2 + se**2)**0.5, observed=y); pm.find_MAP()"
+    marginal = (
+        "pm.Normal('y', pm.Flat('nu'), (pm.HalfFlat('tau')**2 + se**2)**0.5, observed=y); "
+        "pm.find_MAP()"
+    )
     joint = (
         "theta = pm.Normal('nu', 0, 20) + pm.HalfNormal('tau', 10) * pm.Normal('z', shape=8); "
         "pm.Normal('y', theta, se, observed=y); pm.sample(chains=4, random_seed=1)"

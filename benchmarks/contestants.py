@@ -82,9 +82,11 @@ def lme4(
     """The seconds of one call as R measures them, and the log likelihood."""
     call = "refit(first, d[[all.vars(f)[1]]] + 1)" if refit else "lmer(f, d, REML = FALSE)"
     script = (
-        "suppressMessages(library(lme4)); a <- commandArgs(TRUE); d <- read.csv(a[1]); f <- as.formula(a[2]);"
+        "suppressMessages(library(lme4)); a <- commandArgs(TRUE); d <- read.csv(a[1]); f <- "
+        "as.formula(a[2]);"
         f"first <- lmer(f, head(d, 2000), REML = FALSE); n <- as.integer(a[3]);"
-        f"t <- system.time(for (i in 1:n) m <- {call})[3]; cat(t / n, format(logLik(m)[1], digits = 15))"
+        f"t <- system.time(for (i in 1:n) m <- {call})[3]; cat(t / n, format(logLik(m)[1], "
+        "digits = 15))"
     )
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := Path(folder) / "table.csv", index=False)

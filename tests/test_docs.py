@@ -1,4 +1,5 @@
-"""Every Python block and every `bayes-ladder` command in the manual runs, and its links lead somewhere."""
+"""Every Python block and every `bayes-ladder` command in the manual runs, and its links lead
+somewhere."""
 
 import re
 import shlex

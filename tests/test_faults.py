@@ -28,9 +28,12 @@ ENDLESS = (
 def test_progress_shows_on_a_terminal_and_ctrl_c_stops_the_sampler():
     ours, theirs = pty.openpty()
     child = subprocess.Popen(
-        [sys.executable, "-c", ENDLESS], stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"},
+        [sys.executable, "-c", ENDLESS],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )  # fmt: skip
+    )
     os.close(theirs)
     shown, sent = b"", False
     try:
@@ -52,18 +55,27 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_stops_the_sampler():
 
 def test_a_climb_is_silent_in_a_pipe_and_changes_no_global_setting():
     code = """
-import logging, warnings, arviz, matplotlib, numba, numpy, nutpie, pymc, pytensor, scipy.stats, threadpoolctl
+import logging, warnings, arviz, matplotlib, numba, numpy, nutpie, pymc, pytensor, scipy.stats
+import better_optimize, pytensor.link.numba.dispatch, threadpoolctl
 pymc.find_MAP, pymc.LKJCorr
-import better_optimize, pytensor.link.numba.dispatch
+
 def state():
-    loggers = [(logging.getLogger(n).level, list(logging.getLogger(n).handlers)) for n in ("", "pymc", "pytensor")]
-    threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
-    settings = {key: getattr(pytensor.config, key) for key in ("mode", "floatX", "linker", "optimizer")}
-    return loggers, threads, settings, list(warnings.filters), numpy.geterr(), numpy.get_printoptions(), numpy.random.get_state()[1].tolist(), dict.copy(matplotlib.rcParams)
+    loggers = map(logging.getLogger, ("", "pymc", "pytensor"))
+    return [
+        [(logger.level, list(logger.handlers)) for logger in loggers],
+        [pool["num_threads"] for pool in threadpoolctl.threadpool_info()],
+        [getattr(pytensor.config, key) for key in ("mode", "floatX", "linker", "optimizer")],
+        list(warnings.filters),
+        numpy.geterr(),
+        numpy.get_printoptions(),
+        numpy.random.get_state()[1].tolist(),
+        dict.copy(matplotlib.rcParams),
+    ]
+
 before = state()
 ladder = bl.climb(bl.formula("Yield ~ (1 | Batch)"), d, seed=1)
 repr(ladder), ladder[5].idata, ladder[3].predict(d)
-assert [a == b for a, b in zip(before, state())] == [True] * 8, [a == b for a, b in zip(before, state())]
+assert before == state(), [a == b for a, b in zip(before, state())]
 """
     done = subprocess.run([sys.executable, "-c", PRELUDE + code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
@@ -96,10 +108,8 @@ def test_processes_share_a_cold_cache_beside_a_read_only_install(tmp_path):
     )
     for folder in {path.parent for path in tmp_path.rglob("*.py")}:
         (folder / "__pycache__").touch()
-    code = (
-        PRELUDE
-        + "print([bl.__file__, bl.fit(bl.formula('Yield ~ (1 | Batch)'), d, 3).log_evidence].__repr__().replace(chr(39), chr(34)))"
-    )
+    code = PRELUDE + "fit = bl.fit(bl.formula('Yield ~ (1 | Batch)'), d, 3)\n"
+    code += "import json; print(json.dumps([bl.__file__, fit.log_evidence]))"
     homes = [
         tmp_path / "home",
         tmp_path / "home",

@@ -36,7 +36,7 @@ def test_the_verdict_where_it_is_known(table, expected):
 
 
 def test_there_is_no_verdict_without_a_trustworthy_posterior(data):
-    with pytest.warns(bl.LadderWarning, match="effective sample size"):
+    with pytest.warns(bl.LadderWarning, match="unreliable.*Raise"):
         short = bl.climb(SPEC, groups(30, 1), stairs=(3, 5), draws=20, seed=1)
     assert (short[5].status, short.enough) == ("unreliable", None)
     crossed = bl.formula("r2 ~ (1 | id) + (1 | item)", "bernoulli")

@@ -152,8 +152,9 @@ def test_two_batches_equal_one_and_leave_the_ungrouped_alone(data, spec, stair):
     once, twice = bl.update(fit, table[40:]), bl.update(bl.update(fit, table[48:]), table[40:48])
     pd.testing.assert_frame_equal(once.groups(), twice.groups(), rtol=1e-6)
     assert len(once.groups()) == 15 > len(fit.groups())
+    # On stair 5 the frozen coefficients are 2,000 draws, whose 5% points scatter by 0.05 sd.
     np.testing.assert_allclose(
-        once.summary(), fit.summary(), atol=0.1 * fit.summary().sd.max() if stair == 5 else 1e-6
+        once.summary(), fit.summary(), atol=0.2 * fit.summary().sd.max() if stair == 5 else 1e-6
     )
     if stair < 5:  # whose means are of thinned draws
         for name in fit.point:

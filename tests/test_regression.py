@@ -10,9 +10,14 @@ import bayes_ladder as bl
 
 RNG = np.random.default_rng(5)
 FRAME = pd.DataFrame(
-    {"x": RNG.uniform(1, 5, 90), "z": RNG.normal(size=90), "a": RNG.choice(["v", "u", "w"], 90),
-     "b": RNG.choice(["m", "n"], 90), "g": RNG.integers(0, 9, 90)}
-)  # fmt: skip
+    {
+        "x": RNG.uniform(1, 5, 90),
+        "z": RNG.normal(size=90),
+        "a": RNG.choice(["v", "u", "w"], 90),
+        "b": RNG.choice(["m", "n"], 90),
+        "g": RNG.integers(0, 9, 90),
+    }
+)
 FRAME["y"] = FRAME.x + (FRAME.a == "v") + RNG.normal(size=9)[FRAME.g] + RNG.normal(size=90)
 FRAME["net rev ($)"] = FRAME.z
 
@@ -99,15 +104,41 @@ POLY = np.linalg.qr(np.vander(X - X.mean(), 3, increasing=True))
         ("0 + a + b", {"a[u]": U, "a[v]": V, "a[w]": W, "b[n]": N}),
         ("x * b - 1", {"x": X, "b[m]": 1 - N, "b[n]": N, "x:b[n]": X * N}),
         ("b / x", {"Intercept": ONE, "b[n]": N, "b:x[m]": X * (1 - N), "b:x[n]": X * N}),
-        ("a * b", {"Intercept": ONE, "a[v]": V, "a[w]": W, "b[n]": N, "a:b[v, n]": V * N, "a:b[w, n]": W * N}),
+        (
+            "a * b",
+            {
+                "Intercept": ONE,
+                "a[v]": V,
+                "a[w]": W,
+                "b[n]": N,
+                "a:b[v, n]": V * N,
+                "a:b[w, n]": W * N,
+            },
+        ),
         ("(x + z)^2 - z", {"Intercept": ONE, "x": X, "x:z": X * Z}),
-        ("log(x) + I(z^2) + np.sqrt(x)", {"Intercept": ONE, "log(x)": np.log(X), "I(z^2)": Z**2, "np.sqrt(x)": X**0.5}),
-        ("scale(x) + center(z)", {"Intercept": ONE, "scale(x)": (X - X.mean()) / X.std(ddof=1), "center(z)": Z - Z.mean()}),
-        ("poly(x, 2)", {"Intercept": ONE, **{f"poly(x, 2)[{k}]": POLY[0][:, k] * np.sign(POLY[1][k, k]) for k in (1, 2)}}),
+        (
+            "log(x) + I(z^2) + np.sqrt(x)",
+            {"Intercept": ONE, "log(x)": np.log(X), "I(z^2)": Z**2, "np.sqrt(x)": X**0.5},
+        ),
+        (
+            "scale(x) + center(z)",
+            {
+                "Intercept": ONE,
+                "scale(x)": (X - X.mean()) / X.std(ddof=1),
+                "center(z)": Z - Z.mean(),
+            },
+        ),
+        (
+            "poly(x, 2)",
+            {
+                "Intercept": ONE,
+                **{f"poly(x, 2)[{k}]": POLY[0][:, k] * np.sign(POLY[1][k, k]) for k in (1, 2)},
+            },
+        ),
         ("`net rev ($)`", {"Intercept": ONE, "net rev ($)": Z}),
         ("C(g)", {"Intercept": ONE, **{f"C(g)[{k}]": (FRAME.g == k) * 1.0 for k in range(1, 9)}}),
     ],
-)  # fmt: skip
+)
 def test_terms_are_coded_as_in_r_and_again_when_predicting(text, columns):
     fit, design = (
         bl.fit(bl.formula(f"y ~ {text}"), FRAME, 3),

@@ -69,7 +69,10 @@ def poisson(theta):
 MODELS = {
     "normal": (bl.normal_normal("y", "g"), "conjugate"),
     "known errors": (bl.normal_normal("y", "g", "se"), "conjugate"),
-    "precision": (hand(bl.Normal(NU, tau=A), lambda t: bl.Normal(t, SIGMA * bl.col("se"))), "conjugate"),
+    "precision": (
+        hand(bl.Normal(NU, tau=A), lambda t: bl.Normal(t, SIGMA * bl.col("se"))),
+        "conjugate",
+    ),
     "applied": (hand(bl.Normal(NU, bl.apply(pt.sqrt, A)), normal), "conjugate"),
     "binomial": (bl.beta_binomial("k", "n", "g"), "conjugate"),
     "two shapes": (hand(bl.Beta(A, B), binomial, "k"), "conjugate"),
@@ -84,7 +87,10 @@ MODELS = {
     "non-centred": (hand(bl.Normal(0, 1), lambda z: normal(NU + TAU * z)), "gaussian"),
     "logistic": (bl.formula("k ~ x + (1 | g)", "binomial", trials="n"), "quadrature"),
     "logistic slopes": (bl.formula("k ~ z + (z | g)", "binomial", trials="n"), "quadrature"),
-    "negative binomial": (bl.formula("k ~ z + (1 | g)", "negative_binomial", exposure="n"), "quadrature"),
+    "negative binomial": (
+        bl.formula("k ~ z + (1 | g)", "negative_binomial", exposure="n"),
+        "quadrature",
+    ),
     "student rows": (bl.formula("y ~ z + (1 | g)", "student_t"), "quadrature"),
     "student groups": (hand(bl.StudentT(3, NU, TAU), normal), "quadrature"),
     "laplace groups": (hand(bl.Laplace(NU, TAU), normal), "quadrature"),
@@ -94,7 +100,7 @@ MODELS = {
     "crossed counts": (bl.formula("k ~ x + (1 | g) + (1 | h)", "poisson"), "laplace"),
     "nested gamma": (bl.formula("w ~ x + (1 | a/g)", "gamma"), "laplace"),
     "flat coefficients": (bl.formula("k ~ x + (z | g)", "poisson", reml=True), "laplace"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -304,14 +310,33 @@ def test_a_route_that_does_not_apply_says_why_and_which_does():
 
 
 PRIORS = [
-    bl.Normal(NU, TAU), bl.StudentT(4, NU, TAU), bl.Cauchy(NU, TAU), bl.Logistic(NU, TAU),
-    bl.Gumbel(NU, TAU), bl.Moyal(NU, TAU), bl.SkewNormal(2, NU, TAU), bl.SkewStudentT(3, 5, NU, TAU),
-    bl.ExGaussian(NU, TAU, 1.5), bl.HalfNormal(TAU), bl.HalfCauchy(TAU), bl.HalfStudentT(3, TAU),
-    bl.Exponential(TAU), bl.InverseGamma(3, TAU), bl.ChiSquared(2 + TAU), bl.Weibull(2, TAU),
-    bl.Wald(TAU, 2), bl.Rice(TAU, 1), bl.Pareto(2, TAU), bl.Kumaraswamy(2, TAU),
-    bl.LogitNormal(NU, TAU), bl.Uniform(-2, 1 + TAU), bl.TruncatedNormal(NU, TAU, lower=0),
-    bl.VonMises(0.5, TAU), bl.Triangular(-3, 3 + TAU, 1), bl.AsymmetricLaplace(2, NU, TAU),
-]  # fmt: skip
+    bl.Normal(NU, TAU),
+    bl.StudentT(4, NU, TAU),
+    bl.Cauchy(NU, TAU),
+    bl.Logistic(NU, TAU),
+    bl.Gumbel(NU, TAU),
+    bl.Moyal(NU, TAU),
+    bl.SkewNormal(2, NU, TAU),
+    bl.SkewStudentT(3, 5, NU, TAU),
+    bl.ExGaussian(NU, TAU, 1.5),
+    bl.HalfNormal(TAU),
+    bl.HalfCauchy(TAU),
+    bl.HalfStudentT(3, TAU),
+    bl.Exponential(TAU),
+    bl.InverseGamma(3, TAU),
+    bl.ChiSquared(2 + TAU),
+    bl.Weibull(2, TAU),
+    bl.Wald(TAU, 2),
+    bl.Rice(TAU, 1),
+    bl.Pareto(2, TAU),
+    bl.Kumaraswamy(2, TAU),
+    bl.LogitNormal(NU, TAU),
+    bl.Uniform(-2, 1 + TAU),
+    bl.TruncatedNormal(NU, TAU, lower=0),
+    bl.VonMises(0.5, TAU),
+    bl.Triangular(-3, 3 + TAU, 1),
+    bl.AsymmetricLaplace(2, NU, TAU),
+]
 
 
 @pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: prior.name)

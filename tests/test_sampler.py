@@ -30,8 +30,8 @@ def test_a_glmm_is_sampled_jointly_and_refit_reuses_the_compiled_model(data, mon
     assert (fit.route, fit.status) == ("none", "converged")
     for mine, theirs in ((fit.summary(), exact.summary()), (fit.groups(), exact.groups())):
         assert (np.abs(mine[COLUMNS] - theirs[COLUMNS]).max(axis=1) < 0.3 * theirs.sd).all()
-    other = table.assign(incidence=table.incidence[::-1].to_numpy().clip(max=table["size"]))
-    assert float(bl.refit(fit, other).point["period"][2]) > 0 > float(fit.point["period"][2])
+    mirrored = bl.refit(fit, table.assign(incidence=table["size"] - table.incidence))
+    np.testing.assert_allclose(mirrored.point["period"], -fit.point["period"], atol=0.05)
     monkeypatch.setattr(nutpie, "compile_pymc_model", None)
     again = bl.refit(fit, table).summary()
     assert (np.abs(again.estimate - fit.summary().estimate) < 0.15 * again.sd).all()

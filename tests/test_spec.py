@@ -17,7 +17,8 @@ SPEC = bl.Spec(bl.Observed("power", bl.Normal(mu=MU, sigma=5)))
 
 def test_declaring_imports_nothing_heavy():
     code = (
-        "import sys, bayes_ladder as bl; bl.formula('y ~ x + (x | g)'); bl.beta_binomial('k', by='g');"
+        "import sys, bayes_ladder as bl; bl.formula('y ~ x + (x | g)'); bl.beta_binomial('k', "
+        "by='g');"
         "assert not {'pymc', 'pytensor', 'pandas', 'numpy'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
@@ -90,10 +91,26 @@ TABLE = pd.DataFrame(
         (lambda: bl.fit("y ~ x", TABLE, 3), "must be a Spec"),
         (lambda: bl.fit(SPEC, TABLE, 3).summary(90), "between 0 and 1"),
         (lambda: bl.fit(SPEC, TABLE, 3).groups("tau"), "is a Hyper"),
-        (lambda: bl.fit(bl.normal_normal("power", "customer", priors={"nu": bl.Flat()}), TABLE, 2), "nominal"),
-        (lambda: bl.fit(bl.Spec(bl.Observed("power", bl.Normal(bl.col(["x", "x"]) @ bl.Param("b", bl.Normal(), shape=3)))), TABLE, 2), "do not fit"),
+        (
+            lambda: bl.fit(
+                bl.normal_normal("power", "customer", priors={"nu": bl.Flat()}), TABLE, 2
+            ),
+            "nominal",
+        ),
+        (
+            lambda: bl.fit(
+                bl.Spec(
+                    bl.Observed(
+                        "power", bl.Normal(bl.col(["x", "x"]) @ bl.Param("b", bl.Normal(), shape=3))
+                    )
+                ),
+                TABLE,
+                2,
+            ),
+            "do not fit",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_wrong_request_names_the_way_forward(call, message):
     with pytest.raises(bl.SpecError, match=message):
         call()

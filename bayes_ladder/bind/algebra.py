@@ -25,7 +25,7 @@ from bayes_ladder.spec.expressions import (
     number,
     product,
     total,
-)  # fmt: skip
+)
 from bayes_ladder.spec.nodes import Param, Variable
 
 DATA, HYPER, PARAM = 1, 2, 4
@@ -59,7 +59,7 @@ def content(expr: Expr) -> int:
     found = expr.__dict__.get("_content")
     if found is None:
         if isinstance(expr, Element | Variable):
-            found = PARAM if isinstance(expr, Param) or getattr(expr, "is_param", 0) else HYPER
+            found = PARAM if isinstance(expr, Param) or getattr(expr, "is_param", False) else HYPER
         else:
             found = DATA * isinstance(expr, Col | Is)
             for child in expr.children:

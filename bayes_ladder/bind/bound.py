@@ -120,7 +120,7 @@ class Bound:
 
     @cached_property
     def links(self) -> tuple[Link | None, ...]:
-        return tuple(like and link_of(like) for like in self.likelihoods)
+        return tuple(link_of(like) if like else None for like in self.likelihoods)
 
     @cached_property
     def centring(self) -> tuple[Element, dict[Element, float]] | None:

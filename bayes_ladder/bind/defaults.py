@@ -223,7 +223,8 @@ def refuse_collinear(spec: Spec, scales: Scales) -> None:
     names = [element_name(spec.variables[part.name], part.index) for part in parts]
     if flat.any():
         raise DataError(
-            f"{listed(np.array(names)[flat].tolist())} is the same in every row, so it is collinear "
+            f"{listed(np.array(names)[flat].tolist())} is the same in every row, so it is "
+            "collinear "
             "with the intercept or empty. Remove it, or give it a prior with priors=."
         )
     values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
@@ -231,7 +232,8 @@ def refuse_collinear(spec: Spec, scales: Scales) -> None:
         involved = [name for name, weight in zip(names, vectors[:, 0]) if abs(weight) > 1e-4]
         raise DataError(
             f"The columns {listed(involved)} are collinear: each is a combination of the others"
-            f"{' and the intercept' * bool(constants)}. Remove one, or give them priors with priors=."
+            f"{' and the intercept' * bool(constants)}. Remove one, or give them priors with "
+            "priors=."
         )
 
 

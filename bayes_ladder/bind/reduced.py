@@ -30,9 +30,14 @@ def reduce_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
 
 
 def _table(
-    plan: Plan, cells: Cells, cell: np.ndarray, frequency: np.ndarray,
-    measures: dict[Expr, np.ndarray], amounts: np.ndarray, constant: float,
-) -> Table:  # fmt: skip
+    plan: Plan,
+    cells: Cells,
+    cell: np.ndarray,
+    frequency: np.ndarray,
+    measures: dict[Expr, np.ndarray],
+    amounts: np.ndarray,
+    constant: float,
+) -> Table:
     keys = Frame(replace(cells.keys.take(cell), index=None))
     numbers = {atom: measures[part] * keys.data(rest) for atom, (part, rest) in plan.atoms.items()}
     if plan.amount is not None:

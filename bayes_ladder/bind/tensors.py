@@ -32,9 +32,12 @@ class Tensors:
     """
 
     def __init__(
-        self, frame: Frame, variables: Mapping[Any, Any], own: tuple[str, ...] | None = None,
+        self,
+        frame: Frame,
+        variables: Mapping[Any, Any],
+        own: tuple[str, ...] | None = None,
         constant: Callable[[Any], Any] = pt.as_tensor,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.frame, self.variables, self.own, self.constant = frame, variables, own, constant
 
     def __call__(self, expr: Expr, axes: int = 0) -> Any:

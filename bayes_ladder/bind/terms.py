@@ -22,7 +22,7 @@ from bayes_ladder.spec.expressions import (
     product,
     total,
     walk,
-)  # fmt: skip
+)
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
 
 MAX_COLUMNS = 5_000

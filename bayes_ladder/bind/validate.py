@@ -92,7 +92,10 @@ def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
         elif allowed == POSITIVE:
             need = f"It must be positive, as the {key} of a {likelihood.name}: correct the row."
             if arg == error:
-                need = "A standard error must be positive, since 0 makes the likelihood unbounded: correct the row."
+                need = (
+                    "A standard error must be positive, since 0 makes the likelihood unbounded: "
+                    "correct the row."
+                )
             yield Rule((arg,), lambda x: (x <= 0) | (x != x), need)
         elif allowed == UNIT:
             yield Rule((arg,), lambda x: (x < 0) | (x > 1), "A probability must lie in [0, 1].")
@@ -136,9 +139,15 @@ def rules(observed: Observed) -> Iterator[Rule]:
         below = (lambda x, bound: x < bound) if closed else (lambda x, bound: x <= bound)
         yield Rule((y, lower), below, f"{need}: correct the row or choose another family.")
     if content(upper) in (0, DATA) and upper != Const(math.inf):
-        need = f"A {likelihood.name} must be {'at most' if closed else 'below'} {upper}: correct the row."
+        need = (
+            f"A {likelihood.name} must be {'at most' if closed else 'below'} {upper}: correct "
+            "the row."
+        )
         if likelihood.name == "Bernoulli":
-            need = "Without trials each row must be 0 or 1: name the column of trials, or correct the row."
+            need = (
+                "Without trials each row must be 0 or 1: name the column of trials, or correct "
+                "the row."
+            )
         elif discrete:
             need = "Successes cannot exceed trials: correct the row, or swap the columns."
         above = (lambda x, bound: x > bound) if closed else (lambda x, bound: x >= bound)

@@ -22,7 +22,8 @@ Chance = Callable[[Element, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """A scalar expression in each row of a frame. A code past a grouping's end is an unseen group."""
+    """A scalar expression in each row of a frame. A code past a grouping's end is an unseen
+    group."""
 
     expr: Expr
     frame: Frame = ONE_ROW

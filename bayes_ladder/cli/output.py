@@ -23,9 +23,13 @@ _KEYS = ["parameter", "by", "label", "stair"]
 
 
 def deliver(
-    ladder: Ladder, prob: float, as_json: bool,
-    out: Path | None, report: Path | None, save: Path | None,
-) -> None:  # fmt: skip
+    ladder: Ladder,
+    prob: float,
+    as_json: bool,
+    out: Path | None,
+    report: Path | None,
+    save: Path | None,
+) -> None:
     from bayes_ladder.tables.export import write_csv
 
     groups = _groups(ladder, prob) if out or as_json else None

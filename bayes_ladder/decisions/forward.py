@@ -104,9 +104,12 @@ def require_priors(variables: list[Variable], remedy: str) -> None:
 
 
 def draw_vectors(
-    bound: Bound, variables: list[Variable], fixed: Mapping[str, np.ndarray], count: int,
+    bound: Bound,
+    variables: list[Variable],
+    fixed: Mapping[str, np.ndarray],
+    count: int,
     rng: np.random.Generator,
-) -> np.ndarray:  # fmt: skip
+) -> np.ndarray:
     """Flat vectors with `variables` drawn, `fixed` filled in, and NaN elsewhere."""
     layout = bound.layout
     vectors = np.full((count, layout.size), np.nan)

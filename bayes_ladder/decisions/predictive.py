@@ -25,9 +25,12 @@ _LEADING = ("chain", "draw")
 
 
 def predictive(
-    fit: Fit, prior: bool = False, posterior: bool = True, log_likelihood: bool = True,
+    fit: Fit,
+    prior: bool = False,
+    posterior: bool = True,
+    log_likelihood: bool = True,
     seed: int | None = None,
-) -> xr.DataTree:  # fmt: skip
+) -> xr.DataTree:
     """A copy of `fit.idata` with the groups asked for, on the rows of its `observed_data`.
 
     `prior` adds `prior` and `prior_predictive`, from the priors in `fit.spec`. `posterior` adds

@@ -20,9 +20,16 @@ _SECTIONS = 20
 
 
 def rank(
-    fit: Fit, name: str | None = None, best: str | None = None, within: Any = None, *,
-    prob: float = 0.9, kind: str = "level", draws: int | None = None, seed: int | None = None,
-) -> pd.DataFrame:  # fmt: skip
+    fit: Fit,
+    name: str | None = None,
+    best: str | None = None,
+    within: Any = None,
+    *,
+    prob: float = 0.9,
+    kind: str = "level",
+    draws: int | None = None,
+    seed: int | None = None,
+) -> pd.DataFrame:
     """For each group: `p_best`, `regret`, `rank`, `rank_lower`, `rank_upper`, from joint draws.
 
     `best` is "high" or "low". `regret` is the expected distance from the best θ, `rank` orders

@@ -53,10 +53,19 @@ class Risk:
 
 
 def risk(
-    spec: Spec, design: Any, estimator: str | int | Callable[[pd.DataFrame], Any], loss: Any,
-    at: Mapping[str, Any] | None = None, n: int = 1000, seed: int | None = None, *,
-    name: str | None = None, kind: str = "level", executor: Executor | None = None, **options: Any,
-) -> Risk:  # fmt: skip
+    spec: Spec,
+    design: Any,
+    estimator: str | int | Callable[[pd.DataFrame], Any],
+    loss: Any,
+    at: Mapping[str, Any] | None = None,
+    n: int = 1000,
+    seed: int | None = None,
+    *,
+    name: str | None = None,
+    kind: str = "level",
+    executor: Executor | None = None,
+    **options: Any,
+) -> Risk:
     """The mean loss over `n` tables drawn as by `simulate`.
 
     `estimator` is a stair, whose point estimate is scored and which takes `fit`'s options, or a
@@ -132,9 +141,12 @@ def _mean_losses(loss: Loss, truth: np.ndarray, estimates: np.ndarray, found: Ta
 
 
 def _estimates(
-    method: "_Stair | _Function", responses: list[np.ndarray], seeds: np.ndarray,
-    shape: tuple[int, ...], executor: Executor | None,
-) -> tuple[np.ndarray, int]:  # fmt: skip
+    method: "_Stair | _Function",
+    responses: list[np.ndarray],
+    seeds: np.ndarray,
+    shape: tuple[int, ...],
+    executor: Executor | None,
+) -> tuple[np.ndarray, int]:
     """Estimates by (replication, element), and how many of the fits were unreliable."""
     chosen = place = np.arange(len(seeds))
     estimates = np.full(shape, np.nan)

@@ -192,7 +192,8 @@ class Conjugate(Route):
                     values, *self.bound.spec.supports[part.name]
                 )
         if sigma and isinstance(self.pair, NormalPair):
-            # A small tau leaves more to sigma, so each spread takes the sigma that suits their ratio.
+            # A small tau leaves more to sigma, so each spread takes the sigma that suits their
+            # ratio.
             pair, ratios = self.pair, (spreads / inputs[2])[:, None] ** 2
             between = (pair.scatter + pair.count * (pair.centre - means[:, None]) ** 2) / (
                 1 / pair.weight + ratios

@@ -83,7 +83,8 @@ class System:
         self.size = size = int(self.firsts[-2])
         self.entries = np.concatenate([block.entries for block in blocks])
         bounds = np.cumsum([0] + [len(block.entries) for block in blocks])
-        table, products, rows, columns = [], [], [], []
+        table = []
+        products, rows, columns = (list[np.ndarray]() for _ in range(3))
         used = placed = 0
         for a, first in enumerate(blocks):
             for b, second in enumerate(blocks[a:], a):
@@ -187,9 +188,13 @@ def _accumulate(
 
 @kernel
 def _assemble(
-    table: np.ndarray, entries: np.ndarray, products: np.ndarray, places: np.ndarray,
-    scales: np.ndarray, values: np.ndarray,
-) -> None:  # fmt: skip
+    table: np.ndarray,
+    entries: np.ndarray,
+    products: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    values: np.ndarray,
+) -> None:
     for first, first_end, second, second_end, columns, width, cells, used, placed in table:
         for p in range(first, first_end):
             for q in range(second, second_end):
@@ -203,9 +208,13 @@ def _assemble(
 
 @kernel
 def _differentiate(
-    table: np.ndarray, entries: np.ndarray, products: np.ndarray, places: np.ndarray,
-    scales: np.ndarray, moments: np.ndarray,
-) -> np.ndarray:  # fmt: skip
+    table: np.ndarray,
+    entries: np.ndarray,
+    products: np.ndarray,
+    places: np.ndarray,
+    scales: np.ndarray,
+    moments: np.ndarray,
+) -> np.ndarray:
     slopes = np.zeros(len(scales))
     for first, first_end, second, second_end, columns, width, cells, used, placed in table:
         for p in range(first, first_end):

@@ -35,7 +35,7 @@ from bayes_ladder.spec.expressions import (
     number,
     rewrite,
     total,
-)  # fmt: skip
+)
 
 
 class Term(Protocol):
@@ -165,15 +165,21 @@ class RowTerm:
     """A sum over rows of a density whose arguments are linear predictors and data."""
 
     def __init__(
-        self, density: Density, predictors: list[Predictor], data: list[Any], size: int,
-        frequency: np.ndarray | None = None, constant: float = 0.0,
-    ) -> None:  # fmt: skip
+        self,
+        density: Density,
+        predictors: list[Predictor],
+        data: list[Any],
+        size: int,
+        frequency: np.ndarray | None = None,
+        constant: float = 0.0,
+    ) -> None:
         self.density, self.predictors, self.data = density, predictors, data
         self.size, self.frequency, self.constant = size, frequency, constant
         self.work = 2e4 + size * (
             density.cost + sum(3 * len(p.columns) + len(p.shared) for p in predictors)
         )
-        self._scatter: list[tuple[int, list[tuple[np.ndarray, Any, Any]]]] = []
+        # For each second derivative: its places in the matrix, both weights, and its share.
+        self._scatter: list[tuple[int, list[tuple[np.ndarray, Any, Any, float]]]] = []
 
     def take(self, rows: np.ndarray) -> RowTerm:
         predictors = [predictor.take(rows) for predictor in self.predictors]
@@ -209,9 +215,8 @@ class RowTerm:
     def couplings(self, index: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         places = [index[positions] for parts in self.latent_parts for positions, _ in parts]
         pairs = [(a, b) for at, a in enumerate(places) for b in places[at + (len(a) == 1) :]]
-        return [
-            tuple(x.ravel() for x in np.broadcast_arrays(a[:, None], b[None])) for a, b in pairs
-        ]  # type: ignore[misc]
+        grids = (np.broadcast_arrays(a[:, None], b[None]) for a, b in pairs)
+        return [(rows.ravel(), columns.ravel()) for rows, columns in grids]
 
     def attach(self, pattern: Pattern, index: np.ndarray) -> None:
         for at, (j, k) in enumerate(self.density.pairs, 1 + len(self.predictors)):
@@ -229,12 +234,12 @@ class RowTerm:
                             blocks.append(
                                 (places, left_weights, right_weights, 0.5 if same else 1.0)
                             )
-                self._scatter.append((at, blocks))  # type: ignore[arg-type]
+                self._scatter.append((at, blocks))
 
     def add_hessian(self, state: Any, out: np.ndarray) -> None:
         for at, blocks in self._scatter:
             bends = self.by_row(state[1][at])
-            for places, left, right, share in blocks:  # type: ignore[misc]
+            for places, left, right, share in blocks:
                 if places.shape[2] == 1 and np.ndim(left) == np.ndim(right) == 2:
                     np.add.at(out, places[..., 0], share * (left * bends) @ right.T)
                 else:
@@ -258,7 +263,7 @@ class RowTerm:
         found = []
         for _, blocks in self._scatter:
             running: Any = 0.0
-            for places, left, right, share in blocks:  # type: ignore[misc]
+            for places, left, right, share in blocks:
                 if places.shape[2] == 1 and np.ndim(left) == np.ndim(right) == 2:
                     part = (left * (covariance[places[..., 0]] @ right)).sum(axis=0)
                 else:
@@ -364,9 +369,13 @@ def _special(
 
 
 def row_term(
-    used: Distribution | None, value: Expr, extra: Expr | None, frame: Frame, layout: Layout,
+    used: Distribution | None,
+    value: Expr,
+    extra: Expr | None,
+    frame: Frame,
+    layout: Layout,
     latent: set[Element],
-) -> RowTerm:  # fmt: skip
+) -> RowTerm:
     def rank(expr: Expr) -> int:
         return slot_rank(expr, latent)
 
@@ -415,11 +424,19 @@ def _stacked(terms: list[RowTerm]) -> RowTerm:
     predictors = [
         Predictor(
             joined(p.offset for p in same),
-            ((joined(p.shared for p in same), joined(p.design for p in same), bool(same[0].latent)),),
-            np.empty(0, int), np.empty((0, 1)), 0,
+            (
+                (
+                    joined(p.shared for p in same),
+                    joined(p.design for p in same),
+                    bool(same[0].latent),
+                ),
+            ),
+            np.empty(0, int),
+            np.empty((0, 1)),
+            0,
         )
         for same in zip(*(term.predictors for term in terms))
-    ]  # fmt: skip
+    ]
     data = [joined(values) for values in zip(*(term.data for term in terms))]
     return RowTerm(
         terms[0].density, predictors, data, len(terms), None, sum(t.constant for t in terms)

@@ -23,7 +23,7 @@ from bayes_ladder.bind.algebra import (
     expand,
     is_linear_in_params,
     term,
-)  # fmt: skip
+)
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import By
 from bayes_ladder.bind.values import Quantity, Values, of_hypers
@@ -43,11 +43,18 @@ _ONE = Const(1.0)
 
 class Gaussian(Route):
     name = "gaussian"
+    columns: list[Expr]
+    means: np.ndarray
+    reduction: Reduction
+    system: System
 
     def __init__(
-        self, bound: Bound, absorbed: tuple[Element, ...] = (), flat: bool = False,
+        self,
+        bound: Bound,
+        absorbed: tuple[Element, ...] = (),
+        flat: bool = False,
         parent: Gaussian | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__(bound)
         like = bound.likelihoods[0]
         if len(bound.frames) != 1 or like is None or like.name != "Normal":
@@ -67,7 +74,7 @@ class Gaussian(Route):
                 parent.columns,
                 parent.means,
                 parent.reduction,
-            )  # type: ignore[has-type]
+            )
         else:
             self.columns, (self.means, self.reduction) = columns, self._reduce(columns)
         self._arrange([*(replace(part, is_param=True) for part in absorbed), *self.layout.theta])
@@ -156,15 +163,15 @@ class Gaussian(Route):
                     entry[atom] = entry.get(atom, 0.0) + coefficient * weight
         keys = sorted(sums)
         self.mixing = np.zeros((len(keys), len(atoms)))
-        for row, key in enumerate(keys):
-            self.mixing[row, list(sums[key])] = list(sums[key].values())
+        for row, where in enumerate(keys):
+            self.mixing[row, list(sums[where])] = list(sums[where].values())
         self.atoms, self.keys = HyperMap(list(atoms), self.layout), np.array(keys)
         blocks = []
         for b, by in enumerate([*order, ()]):
-            _, latent, column = self.keys[self.keys[:, 0] == b].T
-            columns, column = np.unique(column, return_inverse=True)
+            _, latent, used = self.keys[self.keys[:, 0] == b].T
+            columns, used = np.unique(used, return_inverse=True)
             width = len(members[by]) if b < len(order) else 1
-            entries = np.column_stack([column, latent])
+            entries = np.column_stack([used, latent])
             blocks.append(
                 Block(self.frame.codes.get(by), self.layout.levels(by), columns, width, entries)
             )
@@ -248,7 +255,7 @@ class Gaussian(Route):
             factor, solution = self.solve(eta)[:2]
             for form in filter(None, forms):
                 form.fill(node, factor, solution)
-        return [form and Normal(form.means, form.variances) for form in forms]
+        return [Normal(form.means, form.variances) if form else None for form in forms]
 
     def _innovation(self, part: Element) -> Expr:
         prior = self.bound.priors[part]
@@ -298,7 +305,7 @@ class Gaussian(Route):
     @cached_property
     def coefficients(self) -> tuple[Element, ...]:
         """The Hypers that only ever shift the mean, in proportion to their value."""
-        found, barred = set(), set(walk(self.sigma))
+        found, barred = set[Expr](), set(walk(self.sigma))
         for key in self.terms:
             plain = len(key.variables) == 1 and isinstance(key.variables[0], Element)
             (found if plain else barred).update(walk(*key.hypers))

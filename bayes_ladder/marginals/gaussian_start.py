@@ -102,14 +102,14 @@ def moment_start(route: Gaussian) -> np.ndarray:
     if sigma:
         eta[layout.start(sigma)] = np.sqrt(max(total - explained, 0.1 * total))
     owners = {spread.members[0]: spread.index for spread in scales}
-    for name, block in layout.matrices.items():
-        if set(block.members) <= owners.keys() and block.members[-1] in tilts:
-            root = np.diag([np.sqrt(variances[member]) for member in block.members])
+    for name, joint in layout.matrices.items():
+        if set(joint.members) <= owners.keys() and joint.members[-1] in tilts:
+            root = np.diag([np.sqrt(variances[member]) for member in joint.members])
             root[0] -= [
-                tilts.get(member, 0.0) * root[k, k] for k, member in enumerate(block.members)
+                tilts.get(member, 0.0) * root[k, k] for k, member in enumerate(joint.members)
             ]
             factor = np.linalg.qr(root.T, mode="r").T
-            eta[[owners[member] for member in block.members]] = np.linalg.norm(factor, axis=1)
+            eta[[owners[member] for member in joint.members]] = np.linalg.norm(factor, axis=1)
             eta[layout.spans[name]] = partial_correlations(factor * np.sign(np.diag(factor)))
     lower, upper = (
         np.array([route.bound.spec.supports[p.name] for p in layout.eta]).reshape(-1, 2).T

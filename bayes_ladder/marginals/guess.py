@@ -55,7 +55,7 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
         prior = bound.priors.get(part) if part.is_param else None
         if prior is not None and prior.name == "LogNormal" and centre > 0:
             note(prior.usual["mu"], float(np.log(centre)))
-        part = prior and (prior.usual.get(prior.family.location or "") or prior.mean)
+        part = prior.centre if prior else None
     for other in scales.columns:
         if other and not other.by and number(scales.columns[other]) is None:
             note(other, 0.0)

@@ -112,11 +112,11 @@ class Joint:
             self.natural[part] = _THROUGH_A_NORMAL[prior.name](centre + part)
             return _normal(_ZERO, spread), part, None
         if (lower, upper) != REAL:
-            ends = [Const(lower), Const(upper)]
+            ends: list[Expr] = [Const(lower), Const(upper)]
             if prior is not None:
                 ends = [
                     end if number(own) is not None else own for end, own in zip(ends, prior.bounds)
-                ]  # type: ignore[misc]
+                ]
             self.natural[part], jacobian = _bounded(part, *ends)
             return prior, self.natural[part], jacobian if self.measure else None
         key = prior and prior.family.location
@@ -159,7 +159,8 @@ class Joint:
         return DenseTerm(used, value, frame, self.bound, self.natural, self._is_latent)
 
     def _arrange(self) -> None:
-        """Order the latent variables for elimination: the largest grouping first, level by level."""
+        """Order the latent variables for elimination: the largest grouping first, level by
+        level."""
         members: dict[By, list[Element]] = {}
         for part in self.latent:
             members.setdefault(part.by, []).append(part)
@@ -187,7 +188,8 @@ class Joint:
         return terms if len(terms) == len(self.terms) else None
 
     def partners(self) -> np.ndarray | None:
-        """For each unknown the one other that it interacts with, or itself; None if any has more."""
+        """For each unknown the one other that it interacts with, or itself; None if any has
+        more."""
         rows, columns = self._coupled
         rows, columns = np.append(rows, columns), np.append(columns, rows)
         rows, columns = rows[rows != columns], columns[rows != columns]
@@ -240,8 +242,8 @@ class Joint:
                 if p.shape[1] == term.size
             )
             levels = next((found for found in touched if len(found) and found.min() >= 0), None)
-            for out, vector in zip(sums, vectors if levels is not None else ()):
-                out += np.bincount(levels, term.rows(vector), len(mine))
+            if levels is not None:
+                sums += [np.bincount(levels, term.rows(vector), len(mine)) for vector in vectors]
         return sums if self.row_terms and part.by else None
 
     def to_natural(self, vectors: np.ndarray) -> np.ndarray:

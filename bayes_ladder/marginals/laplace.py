@@ -236,7 +236,9 @@ class Laplace(Route):
             at = self.layout.positions(part)
             vectors = np.tile(top.point.vector, (len(nodes), 1))
             vectors[:, at] += nodes[:, None] / np.sqrt(precision[joint.index[at]])
-            heights = np.nan_to_num(joint.by_level(part, vectors), nan=-np.inf)
+            heights = joint.by_level(part, vectors)
+            assert heights is not None
+            heights[np.isnan(heights)] = -np.inf
             ratios = heights - heights[len(nodes) // 2] + nodes[:, None] ** 2 / 2
             gap += logsumexp(ratios, axis=0, b=weights[:, None]).sum()
         return Error(float(gap))

@@ -20,7 +20,7 @@ from bayes_ladder.numerics.special import (
     log_ratio,
     stirling_error,
     stirling_slope,
-)  # fmt: skip
+)
 
 Sums = Callable[[Any], np.ndarray]
 

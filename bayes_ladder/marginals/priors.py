@@ -39,7 +39,8 @@ class HyperPrior:
             prior = bound.priors.get(part)
             if prior is None:
                 raise SpecError(
-                    f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it as a Param."
+                    f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it "
+                    "as a Param."
                 )
             if part.name in layout.matrices:
                 exponents, constant = lkj_terms(

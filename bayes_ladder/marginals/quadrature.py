@@ -29,8 +29,20 @@ _STEPS = {
     2: (1 / 2, 1 / 3, 1 / 5, 1 / 8, 1 / 12),
 }
 _REACH = {1: 18.0, 2: 9.0}
-_LOG_CONCAVE = {"Normal", "Flat", "Logistic", "Beta", "Gamma", "Exponential", "LogNormal", "LogitNormal",
-                "Bernoulli", "Binomial", "Poisson", "NegativeBinomial"}  # fmt: skip
+_LOG_CONCAVE = {
+    "Normal",
+    "Flat",
+    "Logistic",
+    "Beta",
+    "Gamma",
+    "Exponential",
+    "LogNormal",
+    "LogitNormal",
+    "Bernoulli",
+    "Binomial",
+    "Poisson",
+    "NegativeBinomial",
+}
 # Arrays of rows × nodes are made in pieces that stay in the processor's cache.
 _PIECE = 40_000
 
@@ -103,7 +115,7 @@ class Quadrature(Laplace):
                 block.astype(np.uint16) if len(leads) < 2**16 else block, kind="stable"
             )
             self._sorted.append((term.take(order), np.cumsum(counts) - counts, counts))
-        self._counts = sum(counts for *_, counts in self._sorted)
+        self._counts = np.sum([counts for *_, counts in self._sorted], axis=0)
         thetas = {bound.priors[part].name for part in self.layout.theta}
         likes = {like.name for like in bound.likelihoods if like}
         linear = all(parts and is_linear(parts.predictor) for parts in bound.links)
@@ -119,23 +131,23 @@ class Quadrature(Laplace):
         self.unsettled = 0.0
         self.work += joint.work * (8 if not self._lowest else 100) ** int(self._sizes.max()) / 3
 
-    def _cut(
-        self, blocks: np.ndarray, rungs: np.ndarray, nodes: int | None = None
-    ) -> Iterator[_Piece]:
+    def _cut(self, blocks: np.ndarray, rungs: np.ndarray) -> Iterator[_Piece]:
         for size, rung in sorted(set(zip(self._sizes[blocks].tolist(), rungs.tolist()))):
             same = blocks[(self._sizes[blocks] == size) & (rungs == rung)]
-            load = (
-                np.cumsum(self._counts[same]) * (nodes or _rule(size, rung)[0].shape[1]) // _PIECE
-            )
+            load = np.cumsum(self._counts[same]) * _rule(size, rung)[0].shape[1] // _PIECE
             for chosen in np.split(same, np.flatnonzero(np.diff(load)) + 1):
                 unknowns = self._unknowns[chosen, :size]
                 rows = [self._rows(chosen, unknowns, *entry) for entry in self._sorted]
                 yield _Piece(chosen, unknowns, rung, [found for found in rows if found])
 
     def _rows(
-        self, blocks: np.ndarray, unknowns: np.ndarray, term: RowTerm,
-        firsts: np.ndarray, counts: np.ndarray,
-    ) -> _Rows | None:  # fmt: skip
+        self,
+        blocks: np.ndarray,
+        unknowns: np.ndarray,
+        term: RowTerm,
+        firsts: np.ndarray,
+        counts: np.ndarray,
+    ) -> _Rows | None:
         counts = counts[blocks]
         if not counts.any():
             return None

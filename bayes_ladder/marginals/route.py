@@ -73,7 +73,8 @@ class Route(ABC):
 
     @abstractmethod
     def centre(self, eta: np.ndarray) -> np.ndarray:
-        """The whole vector, with θ at its conditional mean, or its mode if that has no closed form."""
+        """The whole vector, with θ at its conditional mean, or its mode if that has no closed
+        form."""
 
     @abstractmethod
     def draw(self, etas: np.ndarray, rng: np.random.Generator) -> np.ndarray:

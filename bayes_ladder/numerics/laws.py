@@ -14,7 +14,8 @@ _NORMAL_FROM = 1e7
 
 @dataclass(frozen=True, eq=False)
 class Law:
-    """Parameters of shape (nodes, distinct). `index` gives each element its column, if they share."""
+    """Parameters of shape (nodes, distinct). `index` gives each element its column, if they
+    share."""
 
     first: np.ndarray
     second: np.ndarray

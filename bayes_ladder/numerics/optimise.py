@@ -23,9 +23,13 @@ class Curvature:
 
 
 def curvature(
-    fn: Function, x: np.ndarray, gradient: np.ndarray, basis: np.ndarray, bounded: np.ndarray,
+    fn: Function,
+    x: np.ndarray,
+    gradient: np.ndarray,
+    basis: np.ndarray,
+    bounded: np.ndarray,
     central: bool = False,
-) -> Curvature:  # fmt: skip
+) -> Curvature:
     """Difference the gradient along each column of `basis`, by about 0.01 standard deviations."""
     steps, changes = np.zeros(basis.shape), np.zeros(basis.shape)
     for column in range(basis.shape[1]):
@@ -55,7 +59,8 @@ def curvature(
 
 @dataclass
 class Search:
-    """The state of one ascent. `pinned` is −1 or 1 at an edge; `idle` coordinates change nothing."""
+    """The state of one ascent. `pinned` is −1 or 1 at an edge; `idle` coordinates change
+    nothing."""
 
     fn: Function
     x: np.ndarray
@@ -150,11 +155,11 @@ class Search:
                 return  # rounding has taken over
             for index in np.flatnonzero(
                 self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))
-            ):
+            ).tolist():
                 self._pin(index, int(np.sign(self.x[index] - before[index])) or -1, before[index])
             heading = np.sign(step) * (np.abs(step) > 0.15) * self.bounded * ~self.barred
             drift = np.where(heading * drift > 0, drift + heading, heading)
-            for index in np.flatnonzero((np.abs(drift) >= 4) & self.active):
+            for index in np.flatnonzero((np.abs(drift) >= 4) & self.active).tolist():
                 self._try_edge(index, int(heading[index]))
                 drift[index] = 0
 
@@ -218,7 +223,7 @@ class Search:
 
     def _release(self) -> bool:
         """Free a pinned coordinate if the function rises on the way in from its edge."""
-        for index in np.flatnonzero(self.pinned):
+        for index in np.flatnonzero(self.pinned).tolist():
             side, edge = self.pinned[index], self._edge(index, self.pinned[index])
             for depth in (0.0, 1.5, 3.5, 6.0):
                 inside = self.left_from[index] + side * depth
@@ -235,7 +240,7 @@ class Search:
         """Try both edges of each loosely determined coordinate."""
         changed = False
         loose = (self.active & (np.diag(self.covariance) > 0.25)) | (self.pinned != 0)
-        for index in np.flatnonzero(self.bounded & loose):
+        for index in np.flatnonzero(self.bounded & loose).tolist():
             origin = self.left_from[index] if self.pinned[index] else self.x[index]
             if abs(self.gradient[index]) < 1e-7:
                 probes = (

@@ -37,7 +37,12 @@ def _chained(function: Callable[[Any, Any], Any], count: int) -> Callable[..., A
 
 
 # Operators are several times quicker than ufuncs on scalars.
-_VARIADIC = {"Add": operator.add, "Mul": operator.mul, "AND": _both, "OR": np.logical_or}
+_VARIADIC: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "AND": _both,
+    "OR": np.logical_or,
+}
 _DIRECT: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
     "TrueDiv": operator.truediv,
@@ -142,7 +147,8 @@ def gradients(cost: Any, inputs: Sequence[Any]) -> list[Any]:
 
 
 def whole_powers_as_products(graph: Any) -> Any:
-    """Repeated derivatives of x ** 2 reach 0 × x ** −1, which is NaN at 0; those of x * x do not."""
+    """Repeated derivatives of x ** 2 reach 0 × x ** −1, which is NaN at 0; those of x * x do
+    not."""
     import pytensor.tensor as pt
     from pytensor.graph.rewriting.basic import in2out, node_rewriter
     from pytensor.graph.rewriting.utils import rewrite_graph

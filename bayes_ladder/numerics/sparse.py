@@ -4,10 +4,11 @@ Grouped and nested effects are eliminated without fill, finest first. Crossed fa
 terms form the tail, which goes to LAPACK. Takahashi's recurrence then gives the inverse wherever
 the factor has an entry, for about the cost of the factor.
 
-A matrix is one flat array: the sparse columns' lower entries, diagonal first, then the tail by rows.
+A matrix is one flat array: the sparse columns' lower entries, diagonal first, then the tail's rows.
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -43,7 +44,8 @@ class Pattern:
         self.dense = self.size - self.sparse
         if self.dense > MAX_DENSE:
             raise FitError(
-                f"Crossed factors and ungrouped terms form a dense block of {self.dense:,} effects, "
+                f"Crossed factors and ungrouped terms form a dense block of {self.dense:,} "
+                "effects, "
                 f"and the limit is {MAX_DENSE:,}. Merge rare levels of all but the largest factor, "
                 'or sample with stair="bayes", marginal="none".'
             )
@@ -287,11 +289,16 @@ def _backward(starts: np.ndarray, rows: np.ndarray, values: np.ndarray, many: np
 
 @kernel
 def _variances(
-    starts: np.ndarray, rows: np.ndarray, dense: int, factor: np.ndarray, inverse: np.ndarray,
-    indices: np.ndarray, weights: np.ndarray,
-) -> np.ndarray:  # fmt: skip
+    starts: np.ndarray,
+    rows: np.ndarray,
+    dense: int,
+    factor: np.ndarray,
+    inverse: np.ndarray,
+    indices: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
     result = np.zeros(len(indices))
-    pending = [(0, 0, 0.0)][:0]
+    pending: list[tuple[Any, Any, Any]] = [(0, 0, 0.0)][:0]  # typed, for Numba, and empty
     for k in range(len(indices)):
         for a in range(indices.shape[1]):
             for b in range(a + 1):

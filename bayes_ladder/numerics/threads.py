@@ -11,7 +11,8 @@ _users: list[Any] = []
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is for the whole process, so the last of several users restores what the first found."""
+    """The limit is for the whole process, so the last of several users restores what the first
+    found."""
     from threadpoolctl import threadpool_limits
 
     with _lock:

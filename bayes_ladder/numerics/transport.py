@@ -59,9 +59,14 @@ class _Axis:
 
 class Transport:
     def __init__(
-        self, fn: Function, mode: np.ndarray, covariance: np.ndarray, spreads: np.ndarray,
-        bounded: np.ndarray, evaluations: float,
-    ) -> None:  # fmt: skip
+        self,
+        fn: Function,
+        mode: np.ndarray,
+        covariance: np.ndarray,
+        spreads: np.ndarray,
+        bounded: np.ndarray,
+        evaluations: float,
+    ) -> None:
         """`evaluations` is about how many calls of `fn` can be afforded."""
         self.fn, self.mode, self.bounded, self.size = fn, mode, bounded, len(mode)
         units = np.sqrt(np.diag(covariance))
@@ -136,7 +141,8 @@ class Transport:
         return value - self.top + log_width.sum(), shift, log_width
 
     def push(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points that normal scores map to, and the map's log density there, up to a constant."""
+        """The points that normal scores map to, and the map's log density there, up to a
+        constant."""
         y, log_density = np.empty(scores.shape), np.zeros(len(scores))
         followed = np.zeros((len(scores), 2 * self.size))
         for axis, section in enumerate(self.axes):

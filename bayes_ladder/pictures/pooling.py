@@ -19,9 +19,14 @@ _ROWS, _ARROWS, _NAMED = 10, 300, 20
 
 
 def stairs(
-    ladder: Ladder, name: str | None = None, *, labels: Sequence[Any] | None = None,
-    prob: float = 0.9, truth: pd.Series | None = None, ax: Axes | None = None,
-) -> Figure:  # fmt: skip
+    ladder: Ladder,
+    name: str | None = None,
+    *,
+    labels: Sequence[Any] | None = None,
+    prob: float = 0.9,
+    truth: pd.Series | None = None,
+    ax: Axes | None = None,
+) -> Figure:
     """Each stair's estimate and interval, for `labels` or for ten groups of all sizes.
 
     `truth` marks known values, by label, as in a simulation.

@@ -47,7 +47,8 @@ def probability(value: Any, name: str = "prob") -> float:
 
 
 class Fit:
-    """Estimates, intervals, predictions and draws. All but the estimate are computed on first use."""
+    """Estimates, intervals, predictions and draws. All but the estimate are computed on first
+    use."""
 
     def __init__(
         self, problem: Problem, solution: Solution, options: Options, seconds: float = 0.0
@@ -130,7 +131,8 @@ class Fit:
 
     @cached_property
     def vector(self) -> np.ndarray:
-        """The estimate in the layout's order, with the arithmetic's stand-ins for 0 and infinity."""
+        """The estimate in the layout's order, with the arithmetic's stand-ins for 0 and
+        infinity."""
         vector = self.solution.vector
         if self.stair == "bayes" and isinstance(self.posterior, Conditional):
             return np.where(np.isnan(vector), self.posterior.means(), vector)
@@ -189,7 +191,8 @@ class Fit:
         ]
         if found.variable.name not in self.names or dropped:
             raise SpecError(
-                f"{(dropped or [found.variable.name])[0]!r} is not estimated on {stair_title(self.stair)}, "
+                f"{(dropped or [found.variable.name])[0]!r} is not estimated on "
+                f"{stair_title(self.stair)}, "
                 "which drops the priors that it belongs to. Use a higher stair."
             )
         return found
@@ -328,10 +331,16 @@ class Fit:
             return np.full(count, np.nan)
 
     def predict(
-        self, table: Any, prob: float = 0.9, target: str = "observation",
-        quantiles: Sequence[float] | None = None, plug_in: bool = False, *,
-        observed: str | None = None, encoding: str | None = None,
-    ) -> pd.DataFrame:  # fmt: skip
+        self,
+        table: Any,
+        prob: float = 0.9,
+        target: str = "observation",
+        quantiles: Sequence[float] | None = None,
+        plug_in: bool = False,
+        *,
+        observed: str | None = None,
+        encoding: str | None = None,
+    ) -> pd.DataFrame:
         """A row for each row of `table`: the mean, an interval, and a column `q0.99` for each
         quantile asked for, of a new observation or with `target="mean"` of its true mean."""
         levels = [
@@ -348,7 +357,7 @@ class Fit:
     @property
     def draws_shape(self) -> tuple[int, int]:
         draws = self.solution.draws
-        return (self.options.chains, self.options.draws) if draws is None else draws.shape[:2]  # type: ignore[return-value]
+        return (self.options.chains, self.options.draws) if draws is None else draws.shape[:2]
 
     def joint_draws(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Draws by (chain, draw, position), the same on every call."""

@@ -37,11 +37,18 @@ def _plain(labels: Any) -> Any:
 
 def observed_data(bound: Bound) -> xr.Dataset:
     layout = bound.layout
-    return xr.Dataset({
-        layout.names[item]: (row_dimension(bound, place), frame.column(item.response).astype(np.int64 if item.likelihood.family.discrete else float))
-        for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames))
-        if frame.frequency is None
-    })  # fmt: skip
+    return xr.Dataset(
+        {
+            layout.names[item]: (
+                row_dimension(bound, place),
+                frame.column(item.response).astype(
+                    np.int64 if item.likelihood.family.discrete else float
+                ),
+            )
+            for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames))
+            if frame.frequency is None
+        }
+    )
 
 
 def row_dimension(bound: Bound, place: int) -> str:

@@ -31,7 +31,7 @@ class Ladder(Mapping[str, Fit]):
         return any(stair in (name, STAIRS.index(name) + 1) for name in self._fits)
 
     def get(self, stair: str | int, default: None = None) -> Fit | None:  # type: ignore[override]
-        return self[stair] if stair in self else default
+        return self._fits.get(stair_name(stair), default)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fits)

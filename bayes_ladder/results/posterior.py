@@ -183,7 +183,8 @@ class Conditional(Posterior):
         if self.route.name not in ("conjugate", "gaussian"):
             return self.sample.mean(axis=0)
         with np.errstate(all="ignore"):
-            return sum(weight * self.route.centre(eta) for eta, weight in zip(*self.nodes))
+            terms = (weight * self.route.centre(eta) for eta, weight in zip(*self.nodes))
+            return sum(terms, np.zeros(self.layout.size))
 
 
 class Frozen(Conditional):
@@ -261,7 +262,7 @@ class Collapsed(Conditional):
         return self.draws[spaced(len(self.draws), count)]
 
     @cached_property
-    def nodes(self) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
+    def nodes(self) -> tuple[np.ndarray, np.ndarray]:
         return thinned(self.route, self.draws, affordable_nodes(self.route))
 
 

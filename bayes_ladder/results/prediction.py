@@ -51,7 +51,8 @@ def new_rows(
     if missing:
         counts = ", ".join(f"{int(where.sum()):,} in {name!r}" for name, where in missing.items())
         warn(
-            f"{table.size - len(complete):,} rows have missing values ({counts}), so their results are NaN."
+            f"{table.size - len(complete):,} rows have missing values ({counts}), so their "
+            "results are NaN."
         )
     rows = table.take(complete).compact() if missing else table
     codes = {}
@@ -88,7 +89,8 @@ class Predictor:
         )
         if not self.pooled and (unseen := self._unseen(frame)).any():
             raise SpecError(
-                f"The group in {frame.table.place(int(np.argmax(unseen)))} was not fitted, and stair 1 has "
+                f"The group in {frame.table.place(int(np.argmax(unseen)))} was not fitted, and "
+                "stair 1 has "
                 "no population to predict it from. Use a higher stair."
             )
         nodes = len(self.posterior.nodes[1]) if isinstance(self.posterior, Conditional) else 1

@@ -20,10 +20,14 @@ _MOST_COUNTS = 20_000
 
 
 def invert(
-    cdf: Callable[[np.ndarray, np.ndarray], np.ndarray], q: float, centre: np.ndarray,
-    step: np.ndarray, discrete: bool,
-) -> np.ndarray:  # fmt: skip
-    """The smallest x with cdf(x, rows) ≥ q in each row, by a bracket that is widened and then closed."""
+    cdf: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    q: float,
+    centre: np.ndarray,
+    step: np.ndarray,
+    discrete: bool,
+) -> np.ndarray:
+    """The smallest x with cdf(x, rows) ≥ q in each row, by a bracket that is widened and then
+    closed."""
     count, score = len(centre), special.ndtri(q)
     x, step = (np.round(centre), np.ceil(step)) if discrete else (centre.copy(), step.copy())
     ends, gaps = np.array([[-np.inf], [np.inf]]).repeat(count, axis=1), np.zeros((2, count))
@@ -162,7 +166,5 @@ def link_average(inverse: str | None, centres: np.ndarray, spread: np.ndarray) -
         return np.exp(centres + spread**2 / 2).mean(axis=0)
     scores = np.arange(-9, 9, 0.6 / max(1.0, min(float(spread.max()), 60.0)))
     weights = np.exp(-(scores**2) / 2)
-    return sum(
-        w * special.expit(centres + spread * z).mean(axis=0)
-        for z, w in zip(scores, weights / weights.sum())
-    )
+    means = [special.expit(centres + spread * z).mean(axis=0) for z in scores]
+    return weights @ means / weights.sum()

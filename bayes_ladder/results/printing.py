@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bayes_ladder.results.ladder import Ladder
 
 # A page is a list of blocks: a paragraph, lines to show as they are, or a table.
-Block = str | list[str] | pd.DataFrame
+type Block = str | list[str] | pd.DataFrame
 _SHOWN = 10
 _WIDTH = 100
 
@@ -108,8 +108,8 @@ def unused_priors(fit: Fit) -> str:
     if fit.stair == "map":
         held = [name for name in spec.variables if name in spec.held]
         return (
-            f"Held at their nominal values or priors' medians, so their priors were not used: {listed(held, 20)}."
-            * bool(held)
+            "Held at their nominal values or priors' medians, so their priors were not used: "
+            f"{listed(held, 20)}." * bool(held)
         )
     unused = {"ml": with_prior, "ml2": hypers}.get(fit.stair)
     return (
@@ -185,7 +185,7 @@ def pseudo_data(fit: Fit) -> list[str]:
     )
     return (
         [f"For each group, the prior is worth {amount} {unit}."]
-        if 1e-70 < abs(mean) or like.name == "Normal"
+        if abs(mean) > 1e-70 or like.name == "Normal"
         else []
     )
 
@@ -256,5 +256,8 @@ def ladder_blocks(ladder: Ladder) -> list[Block]:
     notes += [
         f"S{stair_title(stair)[1:]} has no answer: {why}" for stair, why in ladder.failures.items()
     ]
-    used = "Stair 1 uses no priors, stair 2 holds the Hypers of the Params' priors fixed, and stair 3 uses no Hyper's prior."
+    used = (
+        "Stair 1 uses no priors, stair 2 holds the Hypers of the Params' priors fixed, and "
+        "stair 3 uses no Hyper's prior."
+    )
     return [*blocks, *notes, *top.bound.notes, repr(top.spec).splitlines(), used]

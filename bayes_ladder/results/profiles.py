@@ -1,7 +1,7 @@
 """Stairs 1 and 2: intervals from the profile of the objective, and draws from its curvature."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -82,17 +82,21 @@ class PairProfile(Conditional):
         modes, search = self.modes, self.modes.search
         if search is None:
             return np.empty((1, 0))
+
+        def drop(side: int, t: float) -> float:
+            return search.value - modes.profile(search.x + side * t)[0]
+
         reach = [
             side
             * min(
                 crossing(
-                    lambda t, s=side: search.value - modes.profile(search.x + s * t)[0],
+                    partial(drop, side),
                     z * self._sd or 1,
                     z,
                     300,
                 ),
                 300,
-            )  # type: ignore[misc]
+            )
             for side in (-1, 1)
         ]
         shares = (1 - np.cos(np.linspace(0, np.pi, 2 * min(self._count, 128) + 1))) / 2
@@ -137,7 +141,7 @@ class PairProfile(Conditional):
                 np.where(silent, 0.0, found[1]),
                 np.where(silent, law.upper, found[2]),
             )
-            return found if law.index is None else tuple(values[law.index] for values in found)  # type: ignore[return-value]
+            return found if law.index is None else tuple(values[law.index] for values in found)
         # The profile interval is the union, over sigma, of the intervals that each leaves room for.
         spent = (
             np.array([[modes.search.value - modes.profile(x)[0]] for x in xs])
@@ -268,7 +272,7 @@ class JointProfile(Posterior):
         own = self._own(line, quantity)
         if own is not None and (on_edge.any() or not (exact or self._is_quadratic)):
             reach = self._sections(own, line.variance, z, on_edge)
-        for row in np.flatnonzero(~on_edge & (sd > 0)) if exact else ():
+        for row in np.flatnonzero(~on_edge & (sd > 0)).tolist() if exact else ():
             reach[:, row] = self._profile(line, row, z, reach[:, row])
         if own is not None and own.by and self.modes.stair == "ml":
             reach[:, self.modes.undetermined(own)] = np.inf
@@ -358,15 +362,13 @@ class JointProfile(Posterior):
         newton = modes.newton(modes.ridge, 1e-9, along != 0 if alone else None)
         newton.iterations, summit = 30, newton.height(self.top.point)
 
-        def drop(t: float, side: int) -> float:
+        def drop(side: int, t: float) -> float:
             vector = self.top.point.vector.copy()
             vector[positions] += side * t * direction
             top = newton(vector, None if alone else along)
             return np.inf if top is None else summit - newton.height(top.point) - top.decrement / 2
 
         return [
-            crossing(lambda t, side=side: drop(t, side), guess, z, 300 * guess)
-            if np.isfinite(guess)
-            else guess  # type: ignore[misc]
+            crossing(partial(drop, side), guess, z, 300 * guess) if np.isfinite(guess) else guess
             for side, guess in zip((-1, 1), guesses)
         ]

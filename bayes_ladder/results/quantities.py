@@ -21,7 +21,8 @@ KINDS = ("level", "effect")
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A variable as a user sees it: a quantity for each of its scalars, and a label for each row."""
+    """A variable as a user sees it: a quantity for each of its scalars, and a label for each
+    row."""
 
     variable: Variable
     parts: list[Element]
@@ -79,7 +80,7 @@ def _correlation(bound: Bound, part: Element) -> Expr:
 
 def _centre(bound: Bound, part: Element) -> Expr | None:
     prior = bound.priors.get(part)
-    return None if prior is None else prior.usual.get(prior.family.location or "") or prior.mean
+    return None if prior is None else prior.centre
 
 
 def _effect(bound: Bound, part: Element) -> Expr:

@@ -43,16 +43,13 @@ class Verdict:
     def blocks(self) -> list[Block]:
         if not len(self.table):
             return []
-        lines = [
-            f"{'Against full Bayes':<19}{'agree':>6}{'largest shift':>15}{'interval width':>18}   disagree most"
-        ]
+        lines = ["Against full Bayes  agree  largest shift    interval width   disagree most"]
         for stair, row in self.table.iterrows():
             moved = ", ".join(map(printable, row["moved"][:3])) + ", …" * (len(row["moved"]) > 3)
             widths = f"{row['narrowest']:.2f}–{row['widest']:.2f}×"
             title = f"{STAIRS.index(stair) + 1} {TITLES[stair]}"
-            lines.append(
-                f"{title:<19}{row['agree']:>6.0%}{row['shift']:>12.2f} sd{widths:>18}   {moved}".rstrip()
-            )
+            figures = f"{row['agree']:>6.0%}{row['shift']:>12.2f} sd{widths:>18}"
+            lines.append(f"{title:<19}{figures}   {moved}".rstrip())
         return [lines, _LIMITS]
 
 
@@ -182,7 +179,7 @@ def judge(fits: Mapping[str, Fit]) -> Verdict:
     if isinstance(full, str):
         return Verdict(None, f"No verdict: {full}.")
     references, basis = full
-    rows = {}
+    rows: dict[str, dict[str, object]] = {}
     for stair, fit in fits.items():
         try:
             with np.errstate(all="ignore"):
@@ -202,13 +199,16 @@ def judge(fits: Mapping[str, Fit]) -> Verdict:
         exceptions = f"; the exceptions are {listed(row['moved'], 3)}" if row["moved"] else ""
         sentence = (
             f"S{stair_title(enough)[1:]} is enough: {row['agree']:.0%} of its estimates are within "
-            f"{LARGEST_SHIFT} sd of full Bayes{source}, with intervals within {LARGEST_WIDTH:.0%}{cost}{exceptions}."
+            f"{LARGEST_SHIFT} sd of full Bayes{source}, with intervals within "
+            f"{LARGEST_WIDTH:.0%}{cost}{exceptions}."
         )
     elif rows:
         best = table.sort_values(["agree", "shift"], ascending=[False, True]).iloc[0]
         sentence = (
-            f"Full Bayes is needed{source}: the closest lower stair, {stair_title(best.name)}, is up to "
-            f"{best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to {best['widest']:.2f} times as wide"
+            f"Full Bayes is needed{source}: the closest lower stair, {stair_title(best.name)}, "
+            "is up to "
+            f"{best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to "
+            f"{best['widest']:.2f} times as wide"
             + (
                 f", and disagrees most on {listed(best['moved'], 3)}."
                 if best["moved"]

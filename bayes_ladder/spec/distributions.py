@@ -77,6 +77,11 @@ class Distribution:
                 return rate.children[1]
         return self.family.mean(*self.usual.values()) if self.family.mean else None
 
+    @property
+    def centre(self) -> Expr | None:
+        """The location parameter, or else the mean."""
+        return self.usual.get(self.family.location or "") or self.mean
+
     def map(self, change: Callable[[Expr], Expr]) -> Distribution:
         return replace(self, given=tuple((name, change(value)) for name, value in self.given))
 

@@ -83,7 +83,7 @@ class Expr:
 def node[T: Expr](cls: type[T]) -> type[T]:
     """Make a frozen record whose hash is computed once, since trees are hashed often."""
     record = dataclass(frozen=True, repr=False)(cls)
-    record.__hash__ = lambda self: self._hash  # type: ignore[method-assign,assignment,misc,attr-defined]
+    record.__hash__ = lambda self: self._hash  # type: ignore[method-assign,attr-defined]
     return record
 
 

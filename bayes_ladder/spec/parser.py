@@ -20,7 +20,7 @@ _TOKEN = re.compile(
 )
 _PLAIN = ("log", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tanh", "center", "scale")
 _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
-    **{name: (lambda x, name=name: call(name, x)) for name in _PLAIN},  # type: ignore[misc]
+    **{name: (lambda x, name=name: call(name, x)) for name in _PLAIN},
     "log2": lambda x: call("log", x) / math.log(2),
     "log10": lambda x: call("log", x) / math.log(10),
     "standardize": lambda x: call("scale", x),

@@ -47,7 +47,7 @@ class Reference:
             .reshape(-1, 2)
             .T
         )
-        logs, flats = {*self.at, *(s.partner for s in partners)}, set(route.absorbed)
+        logs, flats = {*self.at, *(s.partner or 0 for s in partners)}, set(route.absorbed)
         exprs = [parts.predictor for parts in bound.links if parts]
         for used in (*(bound.priors.get(part) for part in layout.theta), *bound.likelihoods):
             if used is not None:
@@ -181,7 +181,8 @@ class Average:
 
     @cached_property
     def cloud(self) -> "Cloud":
-        """Many values of η, for its own quantiles; weighted where that matters and is affordable."""
+        """Many values of η, for its own quantiles; weighted where that matters and is
+        affordable."""
         size, count = (
             len(self.mode),
             2 ** int(np.log2(np.clip(_BUDGET / self.route.batch_work, 1, 2**15))),
@@ -241,7 +242,8 @@ def posterior_average(
         return _proper(average) if checked or loose else average
     except Improper as error:
         raise FitError(
-            f"The posterior is improper: it does not fall away as {route.layout.name(parts[error.args[0]])!r} "
+            "The posterior is improper: it does not fall away as "
+            f"{route.layout.name(parts[error.args[0]])!r} "
             "grows or shrinks. Give that variable a proper prior."
         ) from None
 

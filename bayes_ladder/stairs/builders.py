@@ -93,7 +93,7 @@ class Emitted:
                 {"shape": layout.widths[variable.name]},
             )
         else:
-            shaped = self._shaped(variable.name)  # type: ignore[assignment]
+            shaped = self._shaped(variable.name)
         if math.isfinite(upper - lower):
             tensor = pm.Uniform(name, lower, upper, **shaped)
             span = layout.spans[variable.name]
@@ -158,8 +158,9 @@ class Emitted:
         elif correlated:
             build = self._builder(variable, 0)
             densities = [
-                log_density(prior, build(part), build).sum() for part, prior in zip(parts, chained)
-            ]  # type: ignore[arg-type]
+                log_density(prior, build(part), build).sum()
+                for part, prior in zip(parts, filter(None, chained))
+            ]
             self._potential(f"{name}_prior", pt.add(*densities))
         return None
 
@@ -327,9 +328,7 @@ def bayes(emitted: Emitted, route: Route | None, centrings: dict[Element, Centri
             *variable.parents,
             *(arg for p in parts if p in chained for arg in chained[p].args),
         ]
-        needs += [
-            centrings[p].shift for p in parts if p in centrings and centrings[p].shift is not None
-        ]  # type: ignore[misc]
+        needs += filter(None, (centrings[p].shift for p in parts if p in centrings))
         for other in walk(*needs):
             if isinstance(other, Variable | Element):
                 declare(spec.variables[other.name])

@@ -79,13 +79,13 @@ def _centrings(
         for part in parts:
             weight: np.ndarray | float = 1.0
             spread: np.ndarray | float = 1.0
-            if varies:
+            if varies and scale:
                 with np.errstate(all="ignore"):
                     shrinkage = np.ones(1) if route is None else route.shrinkage(eta, part)
                 values = Values(bound, vector[None], bound.level_frame(part.by))
                 spread = np.nan_to_num(
                     values.full(bound.chained_priors[part].usual[scale])[0], nan=1.0
-                )  # type: ignore[index]
+                )
                 weight = (
                     1.0
                     if shrinkage.max() < 0.05
@@ -121,9 +121,9 @@ def _shifts(bound: Bound) -> dict[Element, Expr]:
             and part.by != above.by
             and prior
             and prior.family.location
+            and prior.centre == Const(0.0)
             and bound.is_within(part.by, above.by)
         ):
-            if prior.usual[prior.family.location] == Const(0.0):
-                shifts[part] = above + shifts[above] if above in shifts else above
-                last[columns[part]] = part
+            shifts[part] = above + shifts[above] if above in shifts else above
+            last[columns[part]] = part
     return shifts

@@ -84,7 +84,8 @@ def _separating(design: np.ndarray, sides: np.ndarray, costs: np.ndarray) -> np.
 
 
 def refuse_separation(bound: Bound, unpenalised: list[Element]) -> None:
-    """Name the covariates that predict the response perfectly, whose coefficients have no maximum."""
+    """Name the covariates that predict the response perfectly, whose coefficients have no
+    maximum."""
     parts = bound.links[0]
     columns = weights(parts.predictor) if parts and parts.inverse else {}
     free = [
@@ -112,7 +113,8 @@ def refuse_separation(bound: Bound, unpenalised: list[Element]) -> None:
         bound.layout.name(p) for p, v, d in zip(free, varying, direction) if v and abs(d) > 1e-7
     ]
     raise FitError(
-        f"Separation: {listed(names)} predict{'s' * (len(names) == 1)} some of the outcomes perfectly, so "
+        f"Separation: {listed(names)} predict{'s' * (len(names) == 1)} some of the outcomes "
+        "perfectly, so "
         "the likelihood rises without end as the coefficient grows. A proper prior gives an "
         "answer: use stair 2, 4 or 5, or drop the covariate."
     )
@@ -126,6 +128,7 @@ def boundary_note(bound: Bound, part: Element, on_edge: np.ndarray) -> str:
     labels = bound.layout.groupings[part.by].levels[on_edge]
     return (
         f"{part.name} is at the end of its range in {len(labels):,} group{'s' * (len(labels) > 1)} "
-        f"({listed(labels[:4].tolist())}{', …' * (len(labels) > 4)}): with no events, or nothing else, and no prior to hold "
+        f"({listed(labels[:4].tolist())}{', …' * (len(labels) > 4)}): with no events, or nothing "
+        "else, and no prior to hold "
         "it back, that is the best fit. The intervals still have width."
     )

@@ -73,6 +73,7 @@ def doubts(found: dict[str, float], total: int) -> list[str]:
         )
     if not min(found["ess_bulk"], found["ess_tail"]) >= lowest:
         reasons.append(
-            f"The effective sample size is only {min(found['ess_bulk'], found['ess_tail']):.0f}. Raise draws."
+            f"The effective sample size is only {min(found['ess_bulk'], found['ess_tail']):.0f}. "
+            "Raise draws."
         )
     return reasons

@@ -73,14 +73,12 @@ def solve(route: Route, stair: str, steps: int, emit: Callable[[], Any] | None) 
             [*notes, "With no Hyper there is nothing to maximise: this is the posterior."],
         )
     search = maximise(objective, steps, emit and _through_pymc(objective, emit))
-    if (
-        not search.converged
-        and route.name != "laplace"
-        or search.steps_left <= 0
-        and not search.converged
-    ):
+    # On the Laplace route a search can also end at a kink, which is reported as unreliable.
+    ran_out = search.steps_left <= 0 and search.decrement > search.tolerance
+    if ran_out or not (search.converged or route.name == "laplace"):
         raise FitError(
-            f"The search stopped about {np.sqrt(abs(search.decrement)):.2g} standard errors short of a "
+            f"The search stopped about {np.sqrt(abs(search.decrement)):.2g} standard errors "
+            "short of a "
             "maximum. Raise max_iterations, give `nominal` values near the answer, or use stair 5."
         )
     limits = _explain(objective, search, stair, notes)
@@ -88,22 +86,28 @@ def solve(route: Route, stair: str, steps: int, emit: Callable[[], Any] | None) 
 
 
 def _result(
-    objective: Objective, stair: str, x: np.ndarray, search: Search | None, notes: list[str],
+    objective: Objective,
+    stair: str,
+    x: np.ndarray,
+    search: Search | None,
+    notes: list[str],
     limits: dict[int, float] | None = None,
-) -> Solution:  # fmt: skip
+) -> Solution:
     route, eta = objective.route, objective.eta(x)
     with np.errstate(all="ignore"):
         route.refine(eta)
         evidence = search.value if search and objective.weight is None else route.evaluate(eta)[0]
         if not np.isfinite(evidence):
             raise FitError(
-                "The evidence is not finite. Give every Param a proper prior, or data in every group."
+                "The evidence is not finite. Give every Param a proper prior, or data in every "
+                "group."
             )
         vector = route.centre(eta)
         doubts, diagnostics = _approximation(objective, x, search, notes)
     if search is not None and not search.converged:
         doubts.append(
-            "The search ended where θ's peak splits or vanishes, not at a smooth maximum. Use stair 5."
+            "The search ended where θ's peak splits or vanishes, not at a smooth maximum. Use "
+            "stair 5."
         )
     status = "unreliable" if doubts else "boundary" if limits else "converged"
     return Solution(
@@ -119,7 +123,8 @@ def _approximation(
     route: Any = objective.route
     if route.name == "quadrature" and route.unsettled > 1e-3:
         return [
-            f"Quadrature did not settle: its last two rules differ by {route.unsettled:.2g} in log evidence. Use stair 5."
+            f"Quadrature did not settle: its last two rules differ by {route.unsettled:.2g} in "
+            "log evidence. Use stair 5."
         ], {}
     if route.exact:
         return [], {}
@@ -150,11 +155,15 @@ def _no_events_note(side: int, names: list[str]) -> str:
         if side < 0
         else "Every trial succeeded, so every rate is 1"
     )
-    return f"{what} and the spread between groups ({listed(names)}) is unidentified; complete pooling is shown."
+    return (
+        f"{what} and the spread between groups ({listed(names)}) is unidentified; complete "
+        "pooling is shown."
+    )
 
 
 def _without_events(objective: Objective, side: int) -> Solution | None:
-    """The top is where the population's level is at the end of its range, and every group with it."""
+    """The top is where the population's level is at the end of its range, and every group with
+    it."""
     bound, layout = objective.route.bound, objective.route.layout
     guesses, link = data_guesses(bound), bound.links[0]
     levels = [
@@ -175,7 +184,7 @@ def _without_events(objective: Objective, side: int) -> Solution | None:
     vector = np.append(objective.eta(x), np.zeros(layout.size - layout.n_eta))
     for part in layout.theta:  # each Param sits at its prior's centre
         prior, values = bound.priors[part], Values(bound, vector[None], bound.level_frame(part.by))
-        centre = prior.mean or prior.usual.get(prior.family.location or "")
+        centre = prior.centre
         found = (
             values(centre)
             if centre
@@ -203,7 +212,7 @@ def _explain(
     limits: dict[int, float] = {}
     if side and stair == "ml2":
         notes.append(_no_events_note(side, [n for n, s in zip(names, objective.is_spread) if s]))
-    for at in np.flatnonzero(search.pinned):
+    for at in np.flatnonzero(search.pinned).tolist():
         limit = limits[int(objective.moving[at])] = objective.space.limit(at, search.pinned[at])
         rising = search.pinned[at] * search.gradient[at] > 1e-2
         if (
@@ -217,7 +226,7 @@ def _explain(
             )
         if not (side and stair == "ml2"):
             notes.append(_boundary_note(objective, at, names[at], limit, rising))
-    for at in np.flatnonzero(search.idle):
+    for at in np.flatnonzero(search.idle).tolist():
         if not search.pinned.any() and not side and stair == "ml2":
             raise FitError(
                 f"The data say nothing about {names[at]!r}: the evidence is the same for any value "
@@ -230,8 +239,10 @@ def _explain(
     ridge = unidentified(objective, search) if not side else np.zeros(0, bool)
     if ridge.any():
         raise FitError(
-            f"The data cannot separate {listed(np.array(names)[ridge].tolist())}: many combinations "
-            "fit equally well. Remove a term, fix one with priors=, or use proper priors on stair 4 or 5."
+            f"The data cannot separate {listed(np.array(names)[ridge].tolist())}: many "
+            "combinations "
+            "fit equally well. Remove a term, fix one with priors=, or use proper priors on "
+            "stair 4 or 5."
         )
     return limits
 

@@ -22,7 +22,7 @@ from bayes_ladder.stairs.sampler import (
     refuse_too_many,
     run_nuts,
     with_care,
-)  # fmt: skip
+)
 from bayes_ladder.stairs.solution import Options, Solution
 
 # Compiled models whose data can be replaced, by their structure.
@@ -79,7 +79,8 @@ def _compiled(emitted: Emitted, names: list[str]) -> Any:
 
 
 def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarray]:
-    """Start near the pilot's values, scattered in their own units; draw the rest from the priors."""
+    """Start near the pilot's values, scattered in their own units; draw the rest from the
+    priors."""
     bound, model = emitted.bound, emitted.model
     layout, owners = bound.layout, {rv: name for name, rv in emitted.free.items()}
     initial: dict[Any, Any] = {}

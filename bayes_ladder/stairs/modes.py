@@ -160,7 +160,8 @@ class JointModes:
                 at = self.layout.positions(part)
                 if (natural[0, at] < 1e-9 * natural[1, at]).any():
                     raise FitError(
-                        f"The model reproduces the data exactly, so {part.name!r} can shrink to 0 and "
+                        f"The model reproduces the data exactly, so {part.name!r} can shrink to "
+                        "0 and "
                         "the likelihood has no maximum. Give known standard errors, fix it with "
                         "priors=, or use stair 3, 4 or 5."
                     )
@@ -214,12 +215,7 @@ class JointModes:
                 start = np.nan_to_num(first_vector(self.joint, np.where(np.isnan(held), eta, held)))
                 other = self._climb(best_of_many(self.joint, start))
                 top = other if other.point.value > top.point.value + 1e-6 else top
-        if (
-            top.decrement > 1e-5
-            and self.joint.row_terms
-            or top.decrement > 1e-5
-            and self.steps < 40
-        ):
+        if top.decrement > 1e-5 and (self.joint.row_terms or self.steps < 40):
             raise FitError(
                 f"The search stopped about {np.sqrt(top.decrement):.2g} standard errors short of a "
                 "maximum. Raise max_iterations, or use a stair with priors."
@@ -274,14 +270,16 @@ class JointModes:
                 and len(self.parts) > 1
                 and top.decrement < 1e-9
             ):
+                names = dict.fromkeys(p.name for p in self.unpenalised or self.parts)
                 raise FitError(
-                    f"The data cannot separate {listed(dict.fromkeys(p.name for p in self.unpenalised or self.parts))}: the objective has no "
+                    f"The data cannot separate {listed(names)}: the objective has no "
                     "single peak. Remove a term, or use a stair with proper priors."
                 )
             status = "unreliable"
             notes.insert(
                 0,
-                "The objective has no single peak here: other values fit as well or slightly better. Use a stair with priors, or stair 5.",
+                "The objective has no single peak here: other values fit as well or slightly "
+                "better. Use a stair with priors, or stair 5.",
             )
         return Solution(
             self.stair,

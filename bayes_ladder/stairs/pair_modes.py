@@ -92,8 +92,10 @@ class PairModes:
         best = max(searches, key=lambda search: search.value)
         if self.eta(best.x)[self.noise] < 1e-12 * size:
             raise FitError(
-                f"The rows of each group are all equal (or each group has one), so {self.bound.layout.eta[self.noise].name!r} can shrink "
-                "to 0 and the likelihood has no maximum. Give known standard errors with se=, or fix it with priors=."
+                "The rows of each group are all equal (or each group has one), so "
+                f"{self.bound.layout.eta[self.noise].name!r} can shrink "
+                "to 0 and the likelihood has no maximum. Give known standard errors with se=, "
+                "or fix it with priors=."
             )
         if not best.converged:
             raise FitError("The search for sigma stopped short of a maximum. Raise max_iterations.")
@@ -142,7 +144,10 @@ class PairModes:
         )
         if not moved.max() > 0.01:
             return solution
-        note = "pm.find_MAP moved away from the closed-form mode, so one of them has lost accuracy. Rescale the data."
+        note = (
+            "pm.find_MAP moved away from the closed-form mode, so one of them has lost "
+            "accuracy. Rescale the data."
+        )
         return replace(solution, status="unreliable", notes=(note, *solution.notes))
 
 

@@ -26,7 +26,8 @@ Stats = dict[str, np.ndarray]
 def refuse_too_many(count: int, size: int, remedy: str) -> None:
     if count * size > MAX_VALUES:
         raise FitError(
-            f"{count:,} draws of {size:,} values would take {count * size * 8 / 2**30:.1f} GiB, and "
+            f"{count:,} draws of {size:,} values would take {count * size * 8 / 2**30:.1f} GiB, "
+            "and "
             f"the limit is {MAX_VALUES:,} values. {remedy}"
         )
 
@@ -48,7 +49,8 @@ def cautions(bound: Bound) -> list[str]:
                 else "keeps its weight out to infinity, where the likelihood levels off"
             )
             raise FitError(
-                f"The posterior is improper or has no mean: a flat prior on {part.name!r} {why}. Give it a proper prior."
+                f"The posterior is improper or has no mean: a flat prior on {part.name!r} {why}. "
+                "Give it a proper prior."
             )
     reason = degenerate.too_little(bound, spreads)
     return [f"{reason} The priors decide it."] if reason else []
@@ -63,12 +65,20 @@ def run_nuts(
     assert options.seed is not None
     with progress("Sampling", options.chains * (tune + options.draws)) as report:
         sampler = nutpie.sample(
-            compiled, draws=options.draws, tune=tune, chains=options.chains, cores=options.cores,
-            seed=options.seed % 2**63, target_accept=accept, save_warmup=False, progress_bar=False,
-            return_raw_trace=True, blocking=False,
+            compiled,
+            draws=options.draws,
+            tune=tune,
+            chains=options.chains,
+            cores=options.cores,
+            seed=options.seed % 2**63,
+            target_accept=accept,
+            save_warmup=False,
+            progress_bar=False,
+            return_raw_trace=True,
+            blocking=False,
             progress_callback=lambda chains: report(sum(chain.finished_draws for chain in chains)),
             **settings,
-        )  # fmt: skip
+        )
         try:
             draws, stats = sampler.wait().get_arrow_trace()
         except KeyboardInterrupt:  # nutpie's own handler would return a short trace as if whole
@@ -164,9 +174,14 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
             return value, gradient @ root
 
     compiled = from_pyfunc(
-        size, lambda: log_density, lambda *_: lambda z: {"z": z.copy()}, [np.dtype(float)], [(size,)], ["z"],
+        size,
+        lambda: log_density,
+        lambda *_: lambda z: {"z": z.copy()},
+        [np.dtype(float)],
+        [(size,)],
+        ["z"],
         make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
-    )  # fmt: skip
+    )
 
     def run(accept: float) -> tuple[np.ndarray, Stats]:
         # Threads only queue for the interpreter unless the kernels, which release it, dominate.

@@ -136,7 +136,8 @@ def _finish(objective: Objective, search: Search, handover: Handover | None = No
 
 
 def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> list[np.ndarray]:
-    """Much smaller and larger spreads, where the data are few or uneven enough for a second peak."""
+    """Much smaller and larger spreads, where the data are few or uneven enough for a second
+    peak."""
     like = objective.route.bound.likelihoods[0]
     loose = (np.diag(search.covariance) > 0.1) | ~search.active
     uneven = like is not None and known_error(like) is not None
@@ -156,9 +157,11 @@ def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> li
 
 
 def maximise(
-    objective: Objective, steps: int = 500, handover: Handover | None = None,
+    objective: Objective,
+    steps: int = 500,
+    handover: Handover | None = None,
     starts: list[np.ndarray] | None = None,
-) -> Search:  # fmt: skip
+) -> Search:
     """`handover` is called once, when the first search is near its top."""
     points = [objective.coordinates(eta) for eta in starts or objective.route.starts()]
     with np.errstate(all="ignore"):

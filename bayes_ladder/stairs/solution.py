@@ -61,7 +61,7 @@ class Solution:
     `vector` is the estimate as the arithmetic holds it, with stand-ins for 0 and infinity.
     `limits` gives the exact value at each position that is on a boundary. `draws` is by (chain,
     draw, position) and covers η alone on an exact route. `nodes` and `weights` are a frozen
-    distribution of everything ungrouped, and `cloud` is a larger sample of it for its own quantiles.
+    distribution of everything ungrouped, and `cloud` is a larger sample, for its own quantiles.
     """
 
     stair: str

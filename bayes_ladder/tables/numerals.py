@@ -56,9 +56,12 @@ class Reading:
     """Which columns hold numbers, and their decimal marks, as far as the samples show."""
 
     def __init__(
-        self, samples: Sequence[tuple[Path, pa.Table]], columns: Mapping[str, str], needs: Needs,
+        self,
+        samples: Sequence[tuple[Path, pa.Table]],
+        columns: Mapping[str, str],
+        needs: Needs,
         point_is_usual: bool,
-    ) -> None:  # fmt: skip
+    ) -> None:
         rows = pa.concat_tables(sample for _, sample in samples)
         if not len(rows):
             raise DataError(f"{samples[0][0]} has no rows. Add a row for each observation.")

@@ -58,9 +58,13 @@ class _Files:
     """Each relation here holds the wanted columns as stored, named c0, c1 and so on."""
 
     def __init__(
-        self, connection: Any, paths: Sequence[Path], needs: Needs, encoding: str | None,
+        self,
+        connection: Any,
+        paths: Sequence[Path],
+        needs: Needs,
+        encoding: str | None,
         scratch: Path,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.connection, self.paths, self.needs = connection, paths, needs
         self.is_parquet = paths[0].suffix.lower() in PARQUET
         if any((path.suffix.lower() in PARQUET) != self.is_parquet for path in paths):
