@@ -272,3 +272,19 @@ def test_the_exact_density_against_a_grid():
     assert exact_density(bl.fit(spec, A, 4, seed=1), 4)(x + 0.1) == approx(expected, rel=2e-3)
     one = bl.fit(bl.beta_binomial("k", "n"), counts([3], [10]), 3)
     assert exact_density(one)(0.4) == approx(stats.beta.pdf(0.4, 4, 8))
+
+
+def test_the_exact_density_is_smooth_where_the_spread_may_vanish():
+    table = estimates([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18])
+    spec = bl.normal_normal("y", "g", "se", priors={"nu": bl.Flat(), "tau": bl.HalfCauchy(5)})
+    x, tau = np.linspace(-10, 25, 71), np.geomspace(1e-3, 1e3, 3000)[:, None]
+    y, precision = table.y.to_numpy(), 1 / (table.se.to_numpy() ** 2 + tau**2)
+    total = precision.sum(axis=1, keepdims=True)
+    nu = precision @ y[:, None] / total
+    weights = stats.norm.pdf(y, nu, precision**-0.5).prod(axis=1)
+    weights *= (stats.cauchy.pdf(tau / 5) * tau / total**0.5)[:, 0]
+    b = 81 / (81 + tau**2)
+    given = stats.norm.pdf(x, b * nu + (1 - b) * y[4], np.sqrt((1 - b) * 81 + b**2 / total))
+    expected = weights @ given / weights.sum()
+    found = exact_density(bl.fit(spec, table, 4, seed=1), 4)(x)
+    assert found == approx(expected, abs=0.03 * expected.max())

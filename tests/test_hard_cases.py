@@ -198,15 +198,8 @@ def test_the_pinned_value_without_cancellation():
     assert bl.fit(spec, counts([10], [50]), 3).log_evidence == approx(-1.967407, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("size", "route"),
-    [
-        (size, route)
-        for size in (1e4, 1e9, 1e12, 1e15)
-        for route in ("conjugate", "quadrature", "laplace")
-    ]
-    + [(1e30, "conjugate")],
-)
+@pytest.mark.parametrize("size", [1e4, 1e9, 1e12, 1e15, 1e30])
+@pytest.mark.parametrize("route", ["conjugate", "quadrature", "laplace"])
 def test_marginals_do_not_cancel(size, route):
     table = counts([10, 7], [50, 60])
     for spec, exact in [

@@ -124,14 +124,14 @@ def scan(form: ClosedForm, height: Height, eta: np.ndarray, places: Sequence[int
     return best
 
 
-def _rule(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _rule(size: int, count: int, is_grid: bool) -> tuple[np.ndarray, np.ndarray]:
     """Nodes about the origin, reaching far into the tails, and the log of each one's volume."""
-    if size > 3 or count < 11**size:
-        uniform = stats.qmc.Sobol(size + 1, rng=0).random_base2(int(np.log2(min(count, 4096))))
+    if not is_grid:
+        uniform = stats.qmc.Sobol(size + 1, rng=0).random_base2(int(np.log2(count)))
         radius = np.sqrt(4 / stats.chi2.ppf(uniform[:, :1], 4))
         nodes = special.ndtri(uniform[:, 1:]) * radius
         return nodes, (4 + size) / 2 * np.log1p((nodes**2).sum(axis=1) / 4)
-    side = min(int(count ** (1 / size)), 61)
+    side = min(int(min(count, 20_000) ** (1 / size) + 1e-9), 61)
     u = np.linspace(-1, 1, side) * min(7, (side - 1) / 3)
     nodes = np.stack(np.meshgrid(*[2 * np.sinh(u / 2)] * size, indexing="ij"), axis=-1)
     return nodes.reshape(-1, size), reduce(np.add.outer, [np.log(np.cosh(u / 2))] * size).ravel()
@@ -140,23 +140,27 @@ def _rule(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
 def affordable_nodes(form: ClosedForm) -> int:
     """How many values of η a posterior may be evaluated at; 0 if too few to integrate it."""
     size = form.bound.layout.n_eta
-    count = min(int(4e7 // max(form.cost, 1)), 20_000)
+    count = min(int(4e7 // max(form.cost, 1)), 2**15)
     if isinstance(form, Pair) and size <= 3:
         return max(count, 11**size)
     return count if count >= (FEWEST_NODES if size else 1) and size <= 12 else 0
 
 
-def integrate(form: ClosedForm, near: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def integrate(
+    form: ClosedForm, near: np.ndarray, smooth: bool = False
+) -> tuple[np.ndarray, np.ndarray, float]:
     """p(η | D) as nodes and weights, and the number of independent draws that they are worth.
 
     `near` is a rough sample of η. It only places the first grid, which then follows the posterior.
+    A grid is best for moments, but its rows show as spikes in a density of θ; `smooth` does not.
     """
     bound, size = form.bound, form.bound.layout.n_eta
     if not size:
         return np.empty((1, 0)), np.ones(1), np.inf
     space, prior = space_of(bound), log_prior(bound, bound.layout.eta, of_partials=True)
     count = affordable_nodes(form)
-    nodes, volumes = _rule(size, count)
+    is_grid = size <= 3 and count >= 11**size and not (smooth and size > 1 and count > 4096)
+    nodes, volumes = _rule(size, count if is_grid or smooth else min(count, 4096), is_grid)
     xs = space.free(near)
     centre, deviations = xs.mean(axis=0), xs - xs.mean(axis=0)
     # QR keeps the digits that a covariance matrix would lose to a covariate far from 0.
@@ -172,5 +176,4 @@ def integrate(form: ClosedForm, near: np.ndarray) -> tuple[np.ndarray, np.ndarra
         centre = centre + shift @ root
         root = np.linalg.cholesky(stretch + 0.05 * np.eye(size)).T @ root
     kept = weights > 1e-12
-    is_grid = size <= 3 and count >= 11**size
     return etas[kept], weights[kept], np.inf if is_grid else 1 / (weights @ weights)

@@ -142,7 +142,9 @@ def exact_density(
     near = kept[..., :count] if kept is not None and fit.route == "conjugate" else None
     near = fit.joint_draws(slice(count)) if near is None else near
     with np.errstate(all="ignore"):
-        etas, weights, _ = integrate(form, near.reshape(near.shape[0] * near.shape[1], count))
+        etas, weights, _ = integrate(
+            form, near.reshape(near.shape[0] * near.shape[1], count), smooth=True
+        )
         posterior = form.posterior(etas, layout.positions(part)[level] - count)
 
     def density(theta: Any) -> np.ndarray:
