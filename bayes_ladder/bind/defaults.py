@@ -6,7 +6,7 @@ and an InverseGamma(1, b) on those is an exponential on τ².
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -146,7 +146,7 @@ def settle_priors(spec: Spec, scales: Scales) -> Spec:
     def prior(variable: Variable) -> Distribution:
         match variable.prior.name.removeprefix("default "):
             case "location":
-                return distribution("Normal", mu=centre, sigma=wide)
+                return distribution("Normal", mu=height(variable), sigma=wide)
             case "coefficient":
                 return distribution(
                     "Normal", mu=0, sigma=each(variable, lambda part: wide / scales.size(part))
@@ -165,14 +165,19 @@ def settle_priors(spec: Spec, scales: Scales) -> Spec:
                 return distribution("InverseGamma", alpha=1, beta=0.5 / scales.scatter())
         return distribution("InverseGamma", alpha=1, beta=0.1)
 
-    def settled(variable: Any) -> Expr:
+    @cache
+    def settled(variable: Any) -> Any:
         return replace(variable, prior=prior(variable)) if variable.prior.is_default else variable
 
-    intercept = spec.variables.get("Intercept")
-    result = spec.revised(settled)
-    return (
-        _centred_intercept(result, scales) if intercept and intercept.prior.is_default else result
-    )
+    def height(variable: Variable) -> Any:
+        """An intercept's prior is on the prediction at the covariates' means, not at zero."""
+        shifts = []
+        for slope in coefficients(spec, scales) if variable.name == "Intercept" else ():
+            means = each(slope, lambda part: scales.frame.mean(scales.columns[part]))
+            shifts.append(means @ settled(slope) if slope.shape else means * settled(slope))
+        return centre - total(shifts) if shifts else centre
+
+    return spec.revised(settled)
 
 
 def coefficients(spec: Spec, scales: Scales) -> list[Variable]:
@@ -181,24 +186,6 @@ def coefficients(spec: Spec, scales: Scales) -> list[Variable]:
         p.name for p, column in scales.columns.items() if p and not p.by and number(column) is None
     }
     return [variable for name, variable in spec.variables.items() if name in names]
-
-
-def _centred_intercept(spec: Spec, scales: Scales) -> Spec:
-    """Put the intercept's prior on the prediction at the covariates' means, not at zero."""
-    shifts = []
-    for variable in coefficients(spec, scales):
-        means = [scales.frame.mean(scales.columns[part]) for part in scalars(variable).flat]
-        shifts.append(Const(tuple(means)) @ variable if variable.shape else means[0] * variable)
-
-    def change(variable: Any) -> Expr:
-        if variable.name != "Intercept" or not shifts:
-            return variable
-        centre, wide = variable.prior.args
-        return replace(
-            variable, prior=distribution("Normal", mu=centre - total(shifts), sigma=wide)
-        )
-
-    return spec.revised(change)
 
 
 def refuse_collinear(spec: Spec, scales: Scales) -> None:

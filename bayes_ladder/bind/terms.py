@@ -3,6 +3,7 @@
 The result is a spec of plain expressions, so new rows are coded exactly as the fitted ones were.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -44,13 +45,24 @@ def settle_terms(spec: Spec, source: Source) -> Spec:
     observed = [_response(item, source) for item in spec.observed]
     if observed != list(spec.observed):
         spec = Spec(*observed)
-    if not products and not any(is_op(p, "center") or is_op(p, "scale") for p in parts):
-        return spec
     spanned: dict[str, set[Any]] = {}
     terms = {left: _code(left, source, spanned) for left, _ in products if isinstance(left, Term)}
+    if products:
+        spec = _multiplied(spec, tuple(products), tuple(terms.items()))
+    if any(is_op(part, "center") or is_op(part, "scale") for part in parts):
+        return spec.revised(lambda variable: variable, lambda expr: _standardise(expr, source))
+    return spec
+
+
+@functools.lru_cache(maxsize=16)
+def _multiplied(
+    spec: Spec, products: tuple[tuple[Expr, ...], ...], coded: tuple[tuple[Expr, Expr], ...]
+) -> Spec:
+    """Put each term's columns in its place, and shape the variables that they multiply."""
+    terms = dict(coded)
     shapes: dict[str, Any] = {}
     for left, right in products:
-        matrix = terms.get(left, left)  # type: ignore[call-overload]
+        matrix = terms.get(left, left)
         if isinstance(matrix, Matrix) and isinstance(right, Variable):
             if right.lengths in ((), (len(matrix.labels),)) and len(set(matrix.labels)) == len(
                 matrix.labels
@@ -81,8 +93,7 @@ def settle_terms(spec: Spec, source: Source) -> Spec:
             return columns * right
         return total(columns.args) * right if isinstance(right, Const) else columns @ right
 
-    spec = spec.revised(reshape, multiply)
-    return spec.revised(lambda variable: variable, lambda expr: _standardise(expr, source))
+    return spec.revised(reshape, multiply)
 
 
 def _response(item: Observed, source: Source) -> Observed:

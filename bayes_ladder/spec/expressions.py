@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, dataclass_transform
 
@@ -33,7 +33,7 @@ class Expr:
 
     def __getstate__(self) -> dict[str, Any]:
         # Leaves out the cached hash, which is only valid in this process.
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        return {name: getattr(self, name) for name in self.__match_args__}  # type: ignore[attr-defined]
 
     def __repr__(self) -> str:
         return str(self)

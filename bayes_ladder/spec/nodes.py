@@ -297,13 +297,15 @@ class Spec:
 
         def convert(expr: Expr) -> Expr:
             if not isinstance(expr, Variable):
-                expr = expr.with_children(tuple(map(convert, expr.children)))
+                if expr.children:
+                    expr = expr.with_children(tuple(map(convert, expr.children)))
                 return rule(expr) or expr
             if expr.name not in done:
                 fresh: dict[str, Any] = {"prior": expr.prior.map(convert)}
                 if isinstance(expr, Param) and expr.correlation is not None:
                     fresh["correlation"] = convert(expr.correlation)
-                done[expr.name] = change(replace(expr, **fresh))  # type: ignore[type-var]
+                same = all(getattr(expr, key) == value for key, value in fresh.items())
+                done[expr.name] = change(expr if same else replace(expr, **fresh))  # type: ignore[type-var]
             return done[expr.name]
 
         return Spec(*(Observed(o.column, o.likelihood.map(convert)) for o in self.observed))

@@ -11,7 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_ladder.bind.algebra import Element, fold
+from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.marginals.priors import lkj_terms
@@ -115,17 +115,12 @@ class Emitted:
             self._correlations(variable, tensor)
 
     def _correlations(self, variable: Variable, partials: Any) -> None:
-        block = self.bound.layout.matrices[variable.name]
-
-        def build(expr: Expr) -> Any:
-            return fold(
-                expr, lambda part: partials[part.index] if isinstance(part, Element) else None, pt
-            )
-
-        size = len(block.members)
-        factor = pt.stack(
-            [pt.stack([*map(build, row), *[0.0] * (size - len(row))]) for row in block.factor()]
+        size = len(self.bound.layout.matrices[variable.name].members)
+        matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
+        before = pt.dot(
+            pt.log1p(-((matrix - np.eye(size)) ** 2)), np.triu(np.full((size, size), 0.5), 1)
         )
+        factor = matrix * pt.exp(before)
         pm.Deterministic(
             self.bound.layout.names[variable.name],
             pt.dot(factor, factor.T),

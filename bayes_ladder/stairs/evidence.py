@@ -144,7 +144,8 @@ def _approximation(
         text += f" and {shift:.2g} standard errors in the spreads" * bool(shift)
         matters = shift > _LARGEST_SHIFT or (not spreads.any() and abs(error.gap) > 1)
     if matters:
-        return [f"{text}. Use marginal='quadrature' if it applies, or stair 5."], diagnostics
+        other = "marginal='quadrature' or " * (route.joint.partners() is not None)
+        return [f"{text}. Use {other}stair 5."], diagnostics
     notes.append(f"{text}.")
     return [], diagnostics
 

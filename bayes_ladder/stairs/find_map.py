@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.compile.mode import Mode
 
-from bayes_ladder.bind.tensors import QUICK
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.stairs.builders import Emitted
+
+# A graph that is run a few times repays neither compiling nor rewriting.
+_AS_WRITTEN = Mode("py", None)
 
 
 def find_map(
@@ -43,7 +46,7 @@ def find_map(
         warnings.simplefilter("ignore")
         found = pm.find_MAP(
             model=emitted.model, initvals=start, jitter=False, return_inferencedata=False,
-            progressbar=False, compile_kwargs=dict(QUICK), **search,
+            progressbar=False, compile_kwargs={"mode": _AS_WRITTEN}, **search,
         )  # fmt: skip
     result = vector.copy()
     for name, variable in emitted.free.items():

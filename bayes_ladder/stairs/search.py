@@ -113,7 +113,7 @@ def _finish(objective: Objective, search: Search, handover: Handover | None = No
     search.ascend()
     if handover is not None:
         handover(search)
-    search.tolerance = 1e-15 if thorough else 2e-7
+    search.tolerance = 1e-13 if thorough else 2e-7
     search.finish(objective.resting, thorough)
     chart = _CholeskyChart(objective)
     inside = [at for places in chart.blocks for at in places[np.tril_indices(len(places))]]
