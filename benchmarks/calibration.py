@@ -3,6 +3,7 @@ with the package.
 
     python benchmarks/calibration.py coverage [--share 0.2] [--workers 2] [FAMILY ...]
     python benchmarks/calibration.py ranks [--replications 500] [--workers 2] [ROUTE ...]
+    python benchmarks/calibration.py verdicts [--workers 2] [FAMILY ...]
 
 `coverage` and `ranks` take any concurrent.futures executor, and give the same numbers without one.
 """
@@ -258,17 +259,33 @@ def ranks(study: str, replications: int = 500, executor: Executor | None = None)
     return found.apply(lambda column: stats.chisquare(np.bincount(column // 5, minlength=8)).pvalue)
 
 
+def verdicts_once(family: str, groups: int, spread: float, replication: int) -> dict[str, Any]:
+    """The verdict with stair 5, and the cheap one without it."""
+    rng = np.random.default_rng([7, FAMILIES.index(family), groups, int(100 * spread), replication])
+    table = world(family, groups, spread, rng)[1]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bl.LadderWarning)
+        ladder = bl.climb(SPECS[family], table, seed=replication, through_pymc=False)
+    lower = bl.Ladder({stair: fit for stair, fit in ladder.items() if stair != "bayes"}, {})
+    return {"sampled": str(ladder.enough), "cheap": str(lower.enough)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("study", choices=["coverage", "ranks"])
+    parser.add_argument("study", choices=["coverage", "ranks", "verdicts"])
     parser.add_argument("only", nargs="*")
     parser.add_argument("--share", type=float, default=1.0, help="of the usual replications")
     parser.add_argument("--replications", type=int, default=500)
     parser.add_argument("--workers", type=int, default=2)
     args = parser.parse_args()
     with ProcessPoolExecutor(args.workers) as executor:
+        if args.study == "verdicts":
+            jobs = itertools.product(args.only or FAMILIES[:3], REPLICATIONS, SPREADS, range(2))
+            found = pd.DataFrame(mapped(verdicts_once, jobs, executor))
+            print(pd.crosstab(found["sampled"], found["cheap"]))
+            return
         if args.study == "ranks":
             for study in args.only or STUDIES:
                 print(

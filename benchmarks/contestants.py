@@ -84,7 +84,8 @@ def lme4(
     script = (
         "suppressMessages(library(lme4)); a <- commandArgs(TRUE); d <- read.csv(a[1]); f <- "
         "as.formula(a[2]);"
-        f"first <- lmer(Reaction ~ Days + (Days | Subject), sleepstudy, REML = FALSE); n <- as.integer(a[3]);"
+        "first <- lmer(Reaction ~ Days + (Days | Subject), sleepstudy, REML = FALSE); n <- "
+        "as.integer(a[3]);"
         f"t <- system.time(for (i in 1:n) m <- {call})[3]; cat(t / n, format(logLik(m)[1], "
         "digits = 15))"
     )
