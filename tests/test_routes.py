@@ -184,9 +184,30 @@ def test_quadrature_equals_brute_force(name, prior):
         evidence += np.log(cdf[-1])
         ends = np.interp([0.05, 0.95], cdf / cdf[-1], grid)
         np.testing.assert_allclose(groups.loc[label, ["lower", "upper"]], ends, atol=0.01)
-        if name != "laplace groups":  # whose mode is taken on a smoother scale
+        if name == "student groups":  # the others take their modes otherwise; see docs/limits.md
             assert groups.estimate[label] == pytest.approx(grid[density.argmax()], abs=0.002)
     assert fit.log_evidence == pytest.approx(evidence, abs=1e-5)
+
+
+def test_a_spike_beside_a_slab_equals_its_closed_form():
+    rng = np.random.default_rng(2)
+    y = rng.normal(size=200) + (rng.random(200) < 0.2) * rng.normal(0, 5, 200)
+    share = bl.Hyper("share", bl.Beta(2, 2))
+    prior = bl.NormalMixture([1 - share, share], 0, [1e-6, TAU])
+    fit = bl.fit(hand(prior, lambda theta: bl.Normal(theta, 1)), {"g": range(200), "y": y}, 3)
+
+    def parts(share, tau):
+        return (1 - share) * stats.norm.pdf(y), share * stats.norm.pdf(y, 0, np.hypot(1, tau))
+
+    best = optimize.minimize(
+        lambda x: -np.log(sum(parts(*x))).sum(), [0.3, 3], method="Nelder-Mead", tol=1e-9
+    )
+    assert fit.log_evidence == pytest.approx(-best.fun, abs=1e-6)
+    assert [fit.point.share, fit.point.tau] == pytest.approx(best.x, rel=1e-4)
+    (spike, slab), kept = parts(*best.x), best.x[1] ** 2 / (1 + best.x[1] ** 2)
+    chance = slab / (spike + slab)
+    sd = np.sqrt(chance * (kept + (kept * y) ** 2) - (chance * kept * y) ** 2)
+    np.testing.assert_allclose(fit.groups(plug_in=True).sd, sd, atol=0.04)
 
 
 def test_two_dimensional_quadrature_equals_brute_force():

@@ -35,8 +35,11 @@ class Routes:
 
             return Gaussian(self.bound)
         from bayes_ladder.marginals.laplace import Laplace
+        from bayes_ladder.marginals.mixture import Mixture, mixed_part
         from bayes_ladder.marginals.quadrature import Quadrature
 
+        if name == "quadrature" and (part := mixed_part(self.bound)):
+            return Mixture(self.bound, part)
         return (Quadrature if name == "quadrature" else Laplace)(self.bound, self._joint)
 
     def attempt(self, name: str) -> Route | str:

@@ -44,7 +44,8 @@ class Density:
     """Each method takes the slots' values. Second derivatives are listed by (latent slot j,
     varying slot k ≥ j)."""
 
-    cost = 150.0
+    #: Roughly the nanoseconds for each row, and for each call.
+    cost, overhead = 200.0, 1e5
 
     def __init__(self, form: Form) -> None:
         self.form = form
@@ -106,7 +107,7 @@ class Logistic(Density):
     """y a − n softplus(a), for slots a, y and n. NumPy's exp and log are vectorised where
     Numba's are not, so the work passes between the two."""
 
-    cost = 8.0
+    cost, overhead = 8.0, 2e4
 
     def evaluate(self, order: int, args: list[Any]) -> list[Any]:
         from bayes_ladder.marginals.logistic import logistic_terms
@@ -122,7 +123,7 @@ class Logistic(Density):
 class LogLinear(Density):
     """y a − exp(a), for slots a and y."""
 
-    cost = 5.0
+    cost, overhead = 5.0, 2e4
 
     def evaluate(self, order: int, args: list[Any]) -> list[Any]:
         a, y = args
@@ -139,7 +140,7 @@ class LogLinear(Density):
 class NormalByScale(Density):
     """A normal's log density, for slots r (the value less the mean) and its standard deviation."""
 
-    cost = 6.0
+    cost, overhead = 6.0, 2e4
 
     def scale(self, slot: Any) -> tuple[Any, Any, Any]:
         """log sigma, 1 / sigma², and the derivative of log sigma by the slot."""

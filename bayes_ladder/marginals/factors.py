@@ -175,7 +175,7 @@ class RowTerm:
     ) -> None:
         self.density, self.predictors, self.data = density, predictors, data
         self.size, self.frequency, self.constant = size, frequency, constant
-        self.work = 2e4 + size * (
+        self.work = density.overhead + size * (
             density.cost + sum(3 * len(p.columns) + len(p.shared) for p in predictors)
         )
         # For each second derivative: its places in the matrix, both weights, and its share.

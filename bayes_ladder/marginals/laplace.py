@@ -86,6 +86,7 @@ class Laplace(Route):
         super().__init__(bound)
         self.joint = joint or Joint(bound, self.layout.theta, self.layout.theta, measure=True)
         self.newton = Newton(self.joint, 1e-9)
+        self.exact = self.exact or not self.layout.theta  # with nothing to integrate
         self.work = 5 * self.joint.work
         self._guess = rough_guess(bound)
         self._cold = first_vector(self.joint, self._guess)

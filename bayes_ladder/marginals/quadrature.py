@@ -103,7 +103,7 @@ class Quadrature(Laplace):
         leads = np.flatnonzero(partner >= np.arange(len(partner)))
         self._unknowns = np.column_stack([leads, partner[leads]])
         self._sizes = 1 + (partner[leads] != leads)
-        block_of = np.empty(len(partner), np.intp)
+        self.block_of = block_of = np.empty(len(partner), np.intp)
         block_of[leads] = block_of[partner[leads]] = np.arange(len(leads))
         self._outside = [term for term in terms if not term.latent_parts]
         self._constant = sum(term.constant for term in terms if term.latent_parts)
@@ -200,7 +200,9 @@ class Quadrature(Laplace):
         heights[~(heights < np.inf)] = -np.inf
         return heights, slopes
 
-    def _integrate(self, top: Top, piece: _Piece, gradient: np.ndarray | None = None) -> np.ndarray:
+    def _integrate(
+        self, top: Top, piece: _Piece, gradient: np.ndarray | None = None, share: Any = 1.0
+    ) -> np.ndarray:
         nodes, log_weights = _rule(piece.unknowns.shape[1], piece.rung)
         roots = self._roots(top, piece)
         heights, slopes = self._heights(top, piece, roots, nodes, int(gradient is not None))
@@ -209,15 +211,14 @@ class Quadrature(Laplace):
         shares = np.exp(heights - peaks)
         totals = shares.sum(axis=0)
         for rows, derivatives in zip(piece.rows if gradient is not None else (), slopes):
-            weights = (shares / totals).take(rows.block, axis=1)
+            weights = (shares * (share / totals)).take(rows.block, axis=1)
             for predictor, slope in zip(rows.term.predictors, derivatives):
                 if len(predictor.shared) > predictor.latent or not all(
                     c[2] for c in predictor.columns
                 ):
                     means = np.einsum("qr,qr->r", weights, np.broadcast_to(slope, weights.shape))
-                    if not np.isfinite(
-                        means.sum()
-                    ):  # far nodes can overflow where they weigh nothing
+                    # Far nodes can overflow where they weigh nothing.
+                    if not np.isfinite(means.sum()):
                         means = np.where(weights > 1e-30, weights * slope, 0.0).sum(axis=0)
                     predictor.pull(rows.term.by_row(means), gradient, known_only=True)  # type: ignore[arg-type]
         return peaks + np.log(totals) + np.log(np.einsum("bkk->bk", roots)).sum(axis=1)
@@ -254,25 +255,33 @@ class Quadrature(Laplace):
         self._checked = eta.copy()
         return changed
 
-    def _evaluate(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
+    def block_values(
+        self, eta: np.ndarray, gradient: np.ndarray | None = None, chances: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each block's log integral. Their gradients, weighted by `chances`, are added to `gradient`."""
         variances = np.array([eta[s.index] ** s.power for s in self.spreads])
-        if (
-            not self._pieces or (variances > 2 * self._widest).any()
-        ):  # wider priors need finer rules
+        # Wider priors need finer rules.
+        if not self._pieces or (variances > 2 * self._widest).any():
             self._widest = np.maximum(self._widest, variances)
             self.refine(eta)
-        top = self.mode(eta)
-        if top is None:
-            return -np.inf
-        value = self._constant + sum(
-            self._integrate(top, piece, gradient).sum() for piece in self._pieces
-        )
+        top, values = self.mode(eta), np.full(len(self._rungs), -np.inf)
+        for piece in self._pieces if top else ():
+            share = 1.0 if chances is None else chances[piece.blocks]
+            values[piece.blocks] = self._integrate(top, piece, gradient, share)  # type: ignore[arg-type]
+        return values
+
+    def outside(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
+        """The part of the log marginal that no block holds."""
+        value = self._constant
         for term in self._outside:
-            part, state = term.evaluate(top.point.vector, 1)
+            part, state = term.evaluate(np.append(eta, self._cold[len(eta) :]), 1)
             value += part
             if gradient is not None:
                 term.add_gradient(state, gradient, False)
-        return float(value)
+        return value
+
+    def _evaluate(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
+        return float(self.block_values(eta, gradient).sum() + self.outside(eta, gradient))
 
     def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
         gradient = np.zeros(self.layout.size)

@@ -39,7 +39,7 @@ class Spread:
 
 class Route(ABC):
     name: ClassVar[str]
-    exact: ClassVar[bool] = True
+    exact = True
     #: The largest concentration, and the nearest a correlation comes to ±1, that stay accurate.
     largest: ClassVar[float] = np.inf
     least_slack: ClassVar[float] = 1e-13
