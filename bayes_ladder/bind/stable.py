@@ -78,6 +78,12 @@ def _beta(x: Any, alpha: Any, beta: Any) -> Any:
     return _positive(pt.where(large, far, near) - pt.log(x) - pt.log1p(-x), alpha, beta)
 
 
+def _student(x: Any, nu: Any, mu: Any, sigma: Any) -> Any:
+    z = (x - mu) / sigma
+    tails = _rising(0.5, nu / 2) - (nu + 1) / 2 * pt.log1p(z * z / nu)
+    return _positive(tails - pt.log(sigma * np.sqrt(2 * np.pi)), nu, sigma)
+
+
 def _rice(x: Any, nu: Any, sigma: Any) -> Any:
     bessel = pt.log(pt.ive(0, x * nu / sigma**2))
     return _positive(pt.log(x / sigma**2) - ((x - nu) / sigma) ** 2 / 2 + bessel, sigma)
@@ -96,6 +102,7 @@ DENSITIES: dict[str, Callable[..., Any]] = {
     "BetaBinomial": _beta_binomial,
     "Gamma": _gamma,
     "Beta": _beta,
+    "StudentT": _student,
     "Rice": _rice,
     "SkewNormal": _skew_normal,
 }

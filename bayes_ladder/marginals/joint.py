@@ -16,7 +16,8 @@ from bayes_ladder.bind.algebra import Element, is_linear
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import By
 from bayes_ladder.bind.values import Values
-from bayes_ladder.marginals.factors import RowTerm, Term, TooManySlots, merged, row_term
+from bayes_ladder.marginals.factors import RowTerm, Term
+from bayes_ladder.marginals.terms import TooManySlots, merged, row_term
 from bayes_ladder.numerics.sparse import Pattern
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Const, Expr, call, exp, invlogit, log, number, total, walk

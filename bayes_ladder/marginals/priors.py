@@ -10,7 +10,7 @@ from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import ONE_ROW
 from bayes_ladder.errors import SpecError
-from bayes_ladder.marginals.factors import merged, row_term
+from bayes_ladder.marginals.terms import merged, row_term
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import number
 

@@ -28,7 +28,8 @@ _STEPS = {
     1: (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128),
     2: (1 / 2, 1 / 3, 1 / 5, 1 / 8, 1 / 12),
 }
-_REACH = {1: 18.0, 2: 9.0}
+# How far the sinh map goes, by whether the tails are a normal prior's and by the block's size.
+_REACH = {False: {1: 18.0, 2: 9.0}, True: {1: 7.0, 2: 5.5}}
 _LOG_CONCAVE = {
     "Normal",
     "Flat",
@@ -56,13 +57,13 @@ def _grid(points: np.ndarray, log_weights: np.ndarray, size: int) -> tuple[np.nd
 
 
 @functools.cache
-def _rule(size: int, rung: int) -> tuple[np.ndarray, np.ndarray]:
+def _rule(size: int, rung: int, light: bool) -> tuple[np.ndarray, np.ndarray]:
     """Nodes by (dimension, node), and log weights for an integral over the whole space."""
     if rung < len(_HERMITE):
         nodes, weights = hermite(_HERMITE[rung])
         return _grid(nodes, np.log(weights) + (nodes**2 + LOG_2PI) / 2, size)
     step = _STEPS[size][rung - len(_HERMITE)]
-    t = step * np.arange(-int(_REACH[size] / step), int(_REACH[size] / step) + 1)
+    t = step * np.arange(-int(_REACH[light][size] / step), int(_REACH[light][size] / step) + 1)
     return _grid(np.sinh(t), np.log(step * np.cosh(t)), size)
 
 
@@ -120,6 +121,7 @@ class Quadrature(Laplace):
         likes = {like.name for like in bound.likelihoods if like}
         linear = all(parts and is_linear(parts.predictor) for parts in bound.links)
         self._lowest = 0 if (thetas | likes) <= _LOG_CONCAVE and linear else len(_HERMITE)
+        self._light = not self._lowest and thetas == {"Normal"}
         self._rungs = np.full(len(leads), self._lowest)
         self._tolerance = (
             1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)
@@ -134,7 +136,9 @@ class Quadrature(Laplace):
     def _cut(self, blocks: np.ndarray, rungs: np.ndarray) -> Iterator[_Piece]:
         for size, rung in sorted(set(zip(self._sizes[blocks].tolist(), rungs.tolist()))):
             same = blocks[(self._sizes[blocks] == size) & (rungs == rung)]
-            load = np.cumsum(self._counts[same]) * _rule(size, rung)[0].shape[1] // _PIECE
+            load = (
+                np.cumsum(self._counts[same]) * _rule(size, rung, self._light)[0].shape[1] // _PIECE
+            )
             for chosen in np.split(same, np.flatnonzero(np.diff(load)) + 1):
                 unknowns = self._unknowns[chosen, :size]
                 rows = [self._rows(chosen, unknowns, *entry) for entry in self._sorted]
@@ -203,7 +207,7 @@ class Quadrature(Laplace):
     def _integrate(
         self, top: Top, piece: _Piece, gradient: np.ndarray | None = None, share: Any = 1.0
     ) -> np.ndarray:
-        nodes, log_weights = _rule(piece.unknowns.shape[1], piece.rung)
+        nodes, log_weights = _rule(piece.unknowns.shape[1], piece.rung, self._light)
         roots = self._roots(top, piece)
         heights, slopes = self._heights(top, piece, roots, nodes, int(gradient is not None))
         heights += log_weights[:, None]
@@ -258,7 +262,8 @@ class Quadrature(Laplace):
     def block_values(
         self, eta: np.ndarray, gradient: np.ndarray | None = None, chances: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each block's log integral. Their gradients, weighted by `chances`, are added to `gradient`."""
+        """Each block's log integral. Their gradients, weighted by `chances`, are added to
+        `gradient`."""
         variances = np.array([eta[s.index] ** s.power for s in self.spreads])
         # Wider priors need finer rules.
         if not self._pieces or (variances > 2 * self._widest).any():
@@ -305,7 +310,7 @@ class Quadrature(Laplace):
         across = rng.random(chances.shape) if self._sizes.max() == 2 else chances
         for piece in self._pieces:
             size, roots = piece.unknowns.shape[1], self._roots(top, piece)
-            cells = _cells(size, piece.rung)
+            cells = _cells(size, piece.rung, self._light)
             mass = cells.masses(self._heights(top, piece, roots, cells.nodes, 0)[0])
             ends, wanted = np.cumsum(mass), chances[:, piece.blocks] + np.arange(len(mass))
             lowest = np.arange(len(mass)) * mass.shape[1]
@@ -344,10 +349,10 @@ class _Cells:
 
 
 @functools.cache
-def _cells(size: int, rung: int) -> _Cells:
+def _cells(size: int, rung: int, light: bool) -> _Cells:
     if rung >= len(_HERMITE):
         step = _STEPS[size][max(rung - len(_HERMITE), 2)]
-        t = np.arange(-_REACH[size], _REACH[size] + step / 2, step)
+        t = np.arange(-_REACH[light][size], _REACH[light][size] + step / 2, step)
         centres = _grid(t, t, size)[0]
         return _Cells(np.sinh(centres), centres, step, 1.0, None)
     reach = 5.0 if rung < 3 else 6.0

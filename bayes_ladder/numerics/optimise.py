@@ -75,7 +75,7 @@ class Search:
     def __post_init__(self) -> None:
         self.x = np.clip(self.x, self.floor, self.ceiling)
         self.value, self.gradient = self.fn(self.x)
-        size = len(self.x)
+        size, self.began = len(self.x), self.x
         self.bounded = np.isfinite(self.floor)
         self.pinned, self.left_from = np.zeros(size, int), np.zeros(size)
         self.idle, self.barred = np.zeros((2, size), bool)
@@ -236,26 +236,22 @@ class Search:
                     return True
         return False
 
+    def _changes_nothing(self, index: int) -> bool:
+        """Anything is flat close to an edge, so look around where the search began."""
+        probes = (self._at(index, self.began[index] + shift) for shift in (1.0, -3.0, 4.0))
+        return all(abs(self.fn(x)[0] - self.value) < 100 * self.noise for x in probes)
+
     def _close_edges(self, resting: np.ndarray) -> bool:
         """Try both edges of each loosely determined coordinate."""
         changed = False
         loose = (self.active & (np.diag(self.covariance) > 0.25)) | (self.pinned != 0)
         for index in np.flatnonzero(self.bounded & loose).tolist():
-            origin = self.left_from[index] if self.pinned[index] else self.x[index]
-            if abs(self.gradient[index]) < 1e-7:
-                probes = (
-                    self.fn(self._at(index, origin + shift))[0] for shift in (-3.0, 3.0, -9.0, 9.0)
-                )
-                if all(abs(value - self.value) < 100 * self.noise for value in probes):
-                    self.idle[index], self.pinned[index] = True, 0
-                    self.move(
-                        self._at(
-                            index, np.clip(resting[index], self.floor[index], self.ceiling[index])
-                        ),
-                        1e-6,
-                    )
-                    self._hold(index)
-                    continue
+            if abs(self.gradient[index]) < 1e-7 and self._changes_nothing(index):
+                self.idle[index], self.pinned[index] = True, 0
+                rest = np.clip(resting[index], self.floor[index], self.ceiling[index])
+                self.move(self._at(index, rest), 1e-6)
+                self._hold(index)
+                continue
             if not self.pinned[index]:
                 changed |= self._try_edge(index, -1) or self._try_edge(index, 1)
         return changed

@@ -11,7 +11,7 @@ from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError, SpecError
 from bayes_ladder.marginals.densities import density_of
-from bayes_ladder.marginals.factors import slotted
+from bayes_ladder.marginals.terms import slotted
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import labelled, representative
 from bayes_ladder.pictures.style import BLUE, GREY, INK, ORANGE, short

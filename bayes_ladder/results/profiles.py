@@ -9,7 +9,8 @@ from scipy.special import ndtri
 
 from bayes_ladder.bind.algebra import Element, content, fold, weights
 from bayes_ladder.bind.values import Quantity, Values
-from bayes_ladder.marginals.factors import Predictor, slotted
+from bayes_ladder.marginals.factors import Predictor
+from bayes_ladder.marginals.terms import slotted
 from bayes_ladder.numerics import laws
 from bayes_ladder.results.marginal import Marginal, Mixture
 from bayes_ladder.results.posterior import Conditional, Interval, Posterior

@@ -263,7 +263,12 @@ class JointModes:
                 silent = (curvature[self.unknowns(part)] == 0) & (sides == 0)
                 limits |= dict.fromkeys(at[silent].tolist(), np.nan)
         status = "boundary" if notes else "converged"
-        if not top.is_peak or top.decrement > 1e-5:
+        if notes and degenerate.unanimous(self.bound):  # nothing else has any bearing then
+            rest = [
+                p for p in self.unpenalised if not (p.by or self.pinned[self.unknowns(p)].any())
+            ]
+            limits |= dict.fromkeys(map(layout.start, rest), np.nan)
+        elif not top.is_peak or top.decrement > 1e-5:
             if (
                 joint.row_terms is not None
                 and not top.is_peak

@@ -103,6 +103,7 @@ class _CholeskyChart:
             inner.steps_left,
             search.tolerance,
         )
+        outer.began = search.began
         outer.covariance = np.diag(np.where(outer.bounded, 1.0, inner.units**2))
         outer.measure()
         return outer if outer.value >= search.value else search
