@@ -8,6 +8,7 @@ The gradient goes through the mode by the implicit function theorem, never throu
 Approximate: `error` measures by how much.
 """
 
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +100,9 @@ class Laplace(Route):
         return [self._guess.copy()]
 
     def fresh(self) -> Route:
-        return type(self)(self.bound, self.joint)
+        route = copy.copy(self)
+        route.newton, route._last, route._remembered = Newton(self.joint, 1e-9), None, (None, None)
+        return route
 
     def mode(self, eta: np.ndarray) -> Top | None:
         """The conditional mode, found from the last one unless the first start is higher."""

@@ -18,7 +18,7 @@ from bayes_ladder.marginals.factors import RowTerm
 from bayes_ladder.marginals.joint import Joint
 from bayes_ladder.marginals.laplace import Laplace
 from bayes_ladder.marginals.newton import Top
-from bayes_ladder.marginals.route import DoesNotApply
+from bayes_ladder.marginals.route import DoesNotApply, Route
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.numerics.splines import interpolate
 from bayes_ladder.numerics.transport import hermite, stratified
@@ -132,6 +132,12 @@ class Quadrature(Laplace):
         #: How far the last two rules still differ, summed over blocks that ran out of rules.
         self.unsettled = 0.0
         self.work += joint.work * (8 if not self._lowest else 100) ** int(self._sizes.max()) / 3
+
+    def fresh(self) -> Route:
+        route: Any = super().fresh()
+        route._rungs, route._pieces = np.full(len(self._rungs), self._lowest), []
+        route._widest, route.unsettled = np.zeros(len(self.spreads)), 0.0
+        return route
 
     def _cut(self, blocks: np.ndarray, rungs: np.ndarray) -> Iterator[_Piece]:
         for size, rung in sorted(set(zip(self._sizes[blocks].tolist(), rungs.tolist()))):

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.bound import bind
 from bayes_ladder.bind.values import Quantity, Values
-from bayes_ladder.errors import FitError, SpecError
+from bayes_ladder.errors import SpecError
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.progress import progress
-from bayes_ladder.results import prediction, printing
+from bayes_ladder.results import prediction, printing, summaries
+from bayes_ladder.results.origin import before_update
 from bayes_ladder.results.posterior import (
     Averaged,
     Collapsed,
@@ -26,9 +26,9 @@ from bayes_ladder.results.posterior import (
     Posterior,
     Sampled,
 )
-from bayes_ladder.results.quantities import Target, find_labels, sizes, target
+from bayes_ladder.results.quantities import Target, find_labels, target
 from bayes_ladder.spec.expressions import walk
-from bayes_ladder.spec.nodes import Hyper, Param, Spec
+from bayes_ladder.spec.nodes import Param, Spec
 from bayes_ladder.stairs.averaging import likelihood_average, posterior_average
 from bayes_ladder.stairs.pair_modes import PairModes
 from bayes_ladder.stairs.problem import Problem
@@ -47,8 +47,7 @@ def probability(value: Any, name: str = "prob") -> float:
 
 
 class Fit:
-    """Estimates, intervals, predictions and draws. All but the estimate are computed on first
-    use."""
+    """Estimates, intervals, predictions and draws, each computed on first use."""
 
     def __init__(
         self, problem: Problem, solution: Solution, options: Options, seconds: float = 0.0
@@ -131,8 +130,7 @@ class Fit:
 
     @cached_property
     def vector(self) -> np.ndarray:
-        """The estimate in the layout's order, with the arithmetic's stand-ins for 0 and
-        infinity."""
+        """The estimate in the layout's order, with stand-ins for 0 and infinity."""
         vector = self.solution.vector
         if self.stair == "bayes" and isinstance(self.posterior, Conditional):
             return np.where(np.isnan(vector), self.posterior.means(), vector)
@@ -207,49 +205,13 @@ class Fit:
         is_theta = np.arange(len(self.vector)) >= self.bound.layout.n_eta
         return np.where(np.isnan(self._reported) & is_theta, np.nan, self.vector)
 
-    def _columns(
-        self, targets: list[Target], prob: float, posterior: Posterior
-    ) -> dict[str, np.ndarray]:
-        intervals = iter(
-            posterior.intervals([q for t in targets for q in t.quantities], probability(prob))
-        )
-        blocks = [
-            Target.rows(
-                [
-                    np.vstack([self.at_point(q), *exactly(np.broadcast_arrays(*next(intervals)))])
-                    for q in t.quantities
-                ]
-            )
-            for t in targets
-        ]
-        return dict(
-            zip(("estimate", "sd", "lower", "upper"), np.hstack([np.empty((4, 0)), *blocks]))
-        )
-
     @cached_property
     def _before_update(self) -> Fit | None:
         """The fit of the first rows alone, whose intervals for everything ungrouped still hold."""
-        rows, bound = self.diagnostics.get("fitted_rows"), self.bound
-        if rows is None or self.stair == "bayes" or not bound.layout.groupings:
+        rows = self.diagnostics.get("fitted_rows")
+        if rows is None or self.stair == "bayes" or not self.bound.layout.groupings:
             return None
-
-        def as_declared(variable: Any) -> Any:
-            was_param = isinstance(bound.declared.variables[variable.name], Param)
-            moved = was_param and isinstance(variable, Hyper)
-            return Param(variable.name, variable.prior, shape=variable.shape) if moved else variable
-
-        first = bind(
-            self.spec.revised(as_declared),
-            bound.table.take(np.arange(int(rows))).compact(),
-            quiet=True,
-        )
-        vector, limits = np.full(first.layout.size, np.nan), {}
-        for place, part in enumerate(bound.layout.eta):
-            vector[first.layout.start(part)] = self.eta[place]
-            if place in self.solution.limits:
-                limits[first.layout.start(part)] = self.solution.limits[place]
-        solution = Solution(self.stair, self.route, vector, self.status, limits=limits)
-        return Fit(Problem(replace(first, declared=bound.declared)), solution, self.options)
+        return Fit(*before_update(self.bound, self.solution, int(rows)), self.options)
 
     def summary(self, prob: float = 0.9, plug_in: bool = False) -> pd.DataFrame:
         """A row for each ungrouped scalar. An estimate on a boundary is inside its interval.
@@ -258,30 +220,9 @@ class Fit:
         """
         if self._before_update is not None:
             return self._before_update.summary(prob, plug_in)
-        if (key := (prob, plug_in)) not in self._tables:
-            layout = self.bound.layout
-            names = [
-                name for name in self.names if not getattr(self.spec.variables[name], "by", ())
-            ]
-            targets = [target(self.bound, name) for name in names]
-            frame = pd.DataFrame(
-                self._columns(targets, prob, self._given_spreads if plug_in else self.posterior),
-                index=[i for t in targets for i in t.index],
-            )
-            for label, part in zip(frame.index, (part for t in targets for part in t.parts)):
-                if part.name in layout.matrices:
-                    below = np.tril_indices(len(layout.matrices[part.name].members), -1)
-                    frame.loc[label, "estimate"] = self.point[layout.names[part.name]].values[
-                        below
-                    ][part.index]
-                if self.status == "boundary":
-                    value = frame.loc[label, "estimate"]
-                    if layout.start(part) in self.solution.limits or value in (0, np.inf):
-                        frame.loc[label, ["lower", "upper"]] = (
-                            np.fmin(frame.lower[label], value),
-                            np.fmax(frame.upper[label], value),
-                        )
-            self._tables[key] = frame
+        if (key := (probability(prob), plug_in)) not in self._tables:
+            posterior = self._given_spreads if plug_in else self.posterior
+            self._tables[key] = summaries.ungrouped(self, prob, posterior)
         return self._tables[key].copy()
 
     def groups(
@@ -293,42 +234,20 @@ class Fit:
             raise SpecError(f"{name!r} is a Hyper, which has no groups. It is in summary().")
         table = self.levels(found.variable.name, prob, kind, plug_in)
         with progress("Summarising groups"), np.errstate(all="ignore"):
-            table.insert(1, "raw", found.rows([self._raw(q) for q in found.quantities]))
-            table["shrinkage"] = exactly(found.rows([self._shrinkage(p) for p in found.parts]))
+            table.insert(1, "raw", found.rows([summaries.raw(self, q) for q in found.quantities]))
+            table["shrinkage"] = found.rows([summaries.shrinkage(self, p) for p in found.parts])
         return table
 
     def levels(
         self, name: str, prob: float = 0.9, kind: str = "level", plug_in: bool = False
     ) -> pd.DataFrame:
         """`groups` without `raw` and `shrinkage`, which need another stair's work."""
-        key, found = (name, prob, kind, plug_in), self.target(name, kind)
+        key, found = (name, probability(prob), kind, plug_in), self.target(name, kind)
         if key not in self._tables:
+            posterior = self.plugged_in if plug_in else self.posterior
             with progress("Summarising groups"), np.errstate(all="ignore"):
-                columns = {
-                    "n": found.rows([sizes(self.bound, part) for part in found.parts]),
-                    **self._columns([found], prob, self.plugged_in if plug_in else self.posterior),
-                }
-            self._tables[key] = pd.DataFrame(columns, index=found.index)
+                self._tables[key] = summaries.grouped(self, found, prob, posterior)
         return self._tables[key].copy()
-
-    def _raw(self, quantity: Quantity) -> np.ndarray:
-        """The quantity on stair 1, with anything that stair drops taken from this one."""
-        raw = self.problem.unpooled
-        if raw is None:
-            return np.full(quantity.frame.size, np.nan)
-        count = self.bound.layout.n_eta
-        vector = np.append(np.where(np.isnan(raw[:count]), self.eta, raw[:count]), raw[count:])
-        return exactly(Values(self.bound, vector[None], quantity.frame).full(quantity.expr)[0])
-
-    def _shrinkage(self, part: Element) -> np.ndarray:
-        count = self.bound.layout.levels(part.by)
-        if self.stair == "ml":
-            return np.zeros(count)
-        route = self.integrator or self.problem.routes.first(("conjugate", "gaussian", "laplace"))
-        try:
-            return route.shrinkage(np.nan_to_num(self.eta, nan=1.0), part)  # type: ignore[union-attr]
-        except FitError:
-            return np.full(count, np.nan)
 
     def predict(
         self,
