@@ -22,8 +22,7 @@ Chance = Callable[[Element, np.ndarray], np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """A scalar expression in each row of a frame. A code past a grouping's end is an unseen
-    group."""
+    """A scalar expression in each row of a frame. Codes past a grouping's end are unseen groups."""
 
     expr: Expr
     frame: Frame = ONE_ROW

@@ -160,8 +160,7 @@ class Joint:
         return DenseTerm(used, value, frame, self.bound, self.natural, self._is_latent)
 
     def _arrange(self) -> None:
-        """Order the latent variables for elimination: the largest grouping first, level by
-        level."""
+        """Order the unknowns for elimination: the largest grouping first, level by level."""
         members: dict[By, list[Element]] = {}
         for part in self.latent:
             members.setdefault(part.by, []).append(part)
@@ -189,8 +188,7 @@ class Joint:
         return terms if len(terms) == len(self.terms) else None
 
     def partners(self) -> np.ndarray | None:
-        """For each unknown the one other that it interacts with, or itself; None if any has
-        more."""
+        """Each unknown's one partner in the Hessian, or itself; None if any has more."""
         rows, columns = self._coupled
         rows, columns = np.append(rows, columns), np.append(columns, rows)
         rows, columns = rows[rows != columns], columns[rows != columns]

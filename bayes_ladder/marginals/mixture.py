@@ -91,8 +91,7 @@ class Mixture(Route):
         return [apart, *guesses[:2]]
 
     def _shares(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By (component, block), its posterior chance and that over its weight; each block's
-        log integral."""
+        """By (component, block), its chance and that over its weight; and each log integral."""
         values = np.array([route.block_values(eta) for route in self.parts])
         weights = self.weights(eta)[0][:, None]
         totals = logsumexp(values, axis=0, b=weights)

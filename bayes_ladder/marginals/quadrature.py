@@ -268,8 +268,7 @@ class Quadrature(Laplace):
     def block_values(
         self, eta: np.ndarray, gradient: np.ndarray | None = None, chances: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each block's log integral. Their gradients, weighted by `chances`, are added to
-        `gradient`."""
+        """Each block's log integral. Adds their gradients, times `chances`, to `gradient`."""
         variances = np.array([eta[s.index] ** s.power for s in self.spreads])
         # Wider priors need finer rules.
         if not self._pieces or (variances > 2 * self._widest).any():

@@ -73,8 +73,7 @@ class Route(ABC):
 
     @abstractmethod
     def centre(self, eta: np.ndarray) -> np.ndarray:
-        """The whole vector, with θ at its conditional mean, or its mode if that has no closed
-        form."""
+        """The whole vector, with θ at its conditional mean if that is closed, else its mode."""
 
     @abstractmethod
     def draw(self, etas: np.ndarray, rng: np.random.Generator) -> np.ndarray:

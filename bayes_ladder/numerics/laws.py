@@ -14,8 +14,7 @@ _NORMAL_FROM = 1e7
 
 @dataclass(frozen=True, eq=False)
 class Law:
-    """Parameters of shape (nodes, distinct). `index` gives each element its column, if they
-    share."""
+    """Parameters by (node, column). If elements share columns, `index` gives each its own."""
 
     first: np.ndarray
     second: np.ndarray

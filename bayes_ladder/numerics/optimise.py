@@ -59,8 +59,7 @@ def curvature(
 
 @dataclass
 class Search:
-    """The state of one ascent. `pinned` is −1 or 1 at an edge; `idle` coordinates change
-    nothing."""
+    """One ascent. `pinned` is −1 or 1 at an edge; `idle` coordinates change nothing."""
 
     fn: Function
     x: np.ndarray

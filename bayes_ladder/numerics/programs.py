@@ -147,8 +147,7 @@ def gradients(cost: Any, inputs: Sequence[Any]) -> list[Any]:
 
 
 def whole_powers_as_products(graph: Any) -> Any:
-    """Repeated derivatives of x ** 2 reach 0 × x ** −1, which is NaN at 0; those of x * x do
-    not."""
+    """Derivatives of x ** 2 reach 0 × x ** −1, which is NaN at 0; those of x * x do not."""
     import pytensor.tensor as pt
     from pytensor.graph.rewriting.basic import in2out, node_rewriter
     from pytensor.graph.rewriting.utils import rewrite_graph

@@ -11,8 +11,7 @@ _users: list[Any] = []
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is for the whole process, so the last of several users restores what the first
-    found."""
+    """The limit is process-wide, so the last of several users restores what the first found."""
     from threadpoolctl import threadpool_limits
 
     with _lock:

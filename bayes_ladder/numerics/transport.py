@@ -141,8 +141,7 @@ class Transport:
         return value - self.top + log_width.sum(), shift, log_width
 
     def push(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points that normal scores map to, and the map's log density there, up to a
-        constant."""
+        """The points that normal scores map to, and the map's unnormalised log density there."""
         y, log_density = np.empty(scores.shape), np.zeros(len(scores))
         followed = np.zeros((len(scores), 2 * self.size))
         for axis, section in enumerate(self.axes):

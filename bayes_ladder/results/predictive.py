@@ -26,8 +26,7 @@ def invert(
     step: np.ndarray,
     discrete: bool,
 ) -> np.ndarray:
-    """The smallest x with cdf(x, rows) ≥ q in each row, by a bracket that is widened and then
-    closed."""
+    """The smallest x with cdf(x, rows) ≥ q in each row, by a bracket that widens and closes."""
     count, score = len(centre), special.ndtri(q)
     x, step = (np.round(centre), np.ceil(step)) if discrete else (centre.copy(), step.copy())
     ends, gaps = np.array([[-np.inf], [np.inf]]).repeat(count, axis=1), np.zeros((2, count))

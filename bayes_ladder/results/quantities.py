@@ -21,8 +21,7 @@ KINDS = ("level", "effect")
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """A variable as a user sees it: a quantity for each of its scalars, and a label for each
-    row."""
+    """A variable as a user sees it: a quantity for each scalar, and a label for each row."""
 
     variable: Variable
     parts: list[Element]

@@ -181,8 +181,7 @@ class Average:
 
     @cached_property
     def cloud(self) -> "Cloud":
-        """Many values of η, for its own quantiles; weighted where that matters and is
-        affordable."""
+        """Many values of η, for its own quantiles; weighted where that is worth the cost."""
         size, count = (
             len(self.mode),
             2 ** int(np.log2(np.clip(_BUDGET / self.route.batch_work, 1, 2**15))),

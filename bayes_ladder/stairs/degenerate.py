@@ -84,8 +84,7 @@ def _separating(design: np.ndarray, sides: np.ndarray, costs: np.ndarray) -> np.
 
 
 def refuse_separation(bound: Bound, unpenalised: list[Element]) -> None:
-    """Name the covariates that predict the response perfectly, whose coefficients have no
-    maximum."""
+    """Name the covariates that predict the response perfectly, and so have no maximum."""
     parts = bound.links[0]
     columns = weights(parts.predictor) if parts and parts.inverse else {}
     free = [

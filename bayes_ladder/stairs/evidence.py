@@ -163,8 +163,7 @@ def _no_events_note(side: int, names: list[str]) -> str:
 
 
 def _without_events(objective: Objective, side: int) -> Solution | None:
-    """The top is where the population's level is at the end of its range, and every group with
-    it."""
+    """The top has the population's level, and every group's, at the end of its range."""
     bound, layout = objective.route.bound, objective.route.layout
     guesses, link = data_guesses(bound), bound.links[0]
     levels = [

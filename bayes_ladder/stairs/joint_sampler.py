@@ -79,8 +79,7 @@ def _compiled(emitted: Emitted, names: list[str]) -> Any:
 
 
 def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarray]:
-    """Start near the pilot's values, scattered in their own units; draw the rest from the
-    priors."""
+    """Start near the pilot's values, scattered in their own units, or else from the priors."""
     bound, model = emitted.bound, emitted.model
     layout, owners = bound.layout, {rv: name for name, rv in emitted.free.items()}
     initial: dict[Any, Any] = {}

@@ -68,8 +68,7 @@ class Problem:
 
     @cached_property
     def unpooled(self) -> np.ndarray | None:
-        """Stair 1's estimate, NaN where a group's own rows do not determine it; None if it has
-        none."""
+        """Stair 1's estimate if it has one, with NaN where a group's rows do not determine it."""
         route, layout = self.routes.attempt("conjugate"), self.bound.layout
         if isinstance(route, Conjugate):
             return np.append(

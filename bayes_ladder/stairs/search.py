@@ -137,8 +137,7 @@ def _finish(objective: Objective, search: Search, handover: Handover | None = No
 
 
 def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> list[np.ndarray]:
-    """Much smaller and larger spreads, where the data are few or uneven enough for a second
-    peak."""
+    """Far smaller and larger spreads, where few or uneven data could make a second peak."""
     like = objective.route.bound.likelihoods[0]
     loose = (np.diag(search.covariance) > 0.1) | ~search.active
     uneven = like is not None and known_error(like) is not None
