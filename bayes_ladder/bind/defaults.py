@@ -211,8 +211,7 @@ def refuse_collinear(spec: Spec, scales: Scales) -> None:
     if flat.any():
         raise DataError(
             f"{listed(np.array(names)[flat].tolist())} is the same in every row, so it is "
-            "collinear "
-            "with the intercept or empty. Remove it, or give it a prior with priors=."
+            "collinear with the intercept or empty. Remove it, or give it a prior with priors=."
         )
     values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
     if values[0] < 1e-12 * values[-1]:

@@ -45,8 +45,8 @@ class Pattern:
         if self.dense > MAX_DENSE:
             raise FitError(
                 f"Crossed factors and ungrouped terms form a dense block of {self.dense:,} "
-                "effects, "
-                f"and the limit is {MAX_DENSE:,}. Merge rare levels of all but the largest factor, "
+                f"effects, and the limit is {MAX_DENSE:,}. Merge rare levels of all but the "
+                "largest factor, "
                 'or sample with stair="bayes", marginal="none".'
             )
         self.starts, self.rows = _fill(starts, entries, self.sparse, self.size)

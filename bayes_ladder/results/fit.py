@@ -190,8 +190,8 @@ class Fit:
         if found.variable.name not in self.names or dropped:
             raise SpecError(
                 f"{(dropped or [found.variable.name])[0]!r} is not estimated on "
-                f"{stair_title(self.stair)}, "
-                "which drops the priors that it belongs to. Use a higher stair."
+                f"{stair_title(self.stair)}, which drops the priors that it belongs to. Use a "
+                "higher stair."
             )
         return found
 

@@ -90,8 +90,7 @@ class Predictor:
         if not self.pooled and (unseen := self._unseen(frame)).any():
             raise SpecError(
                 f"The group in {frame.table.place(int(np.argmax(unseen)))} was not fitted, and "
-                "stair 1 has "
-                "no population to predict it from. Use a higher stair."
+                "stair 1 has no population to predict it from. Use a higher stair."
             )
         nodes = len(self.posterior.nodes[1]) if isinstance(self.posterior, Conditional) else 1
         found = []

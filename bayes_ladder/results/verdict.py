@@ -205,9 +205,8 @@ def judge(fits: Mapping[str, Fit]) -> Verdict:
     elif rows:
         best = table.sort_values(["agree", "shift"], ascending=[False, True]).iloc[0]
         sentence = (
-            f"Full Bayes is needed{source}: the closest lower stair, {stair_title(best.name)}, "
-            "is up to "
-            f"{best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to "
+            f"Full Bayes is needed{source}: the closest lower stair, {stair_title(best.name)}, is "
+            f"up to {best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to "
             f"{best['widest']:.2f} times as wide"
             + (
                 f", and disagrees most on {listed(best['moved'], 3)}."

@@ -242,8 +242,8 @@ def posterior_average(
     except Improper as error:
         raise FitError(
             "The posterior is improper: it does not fall away as "
-            f"{route.layout.name(parts[error.args[0]])!r} "
-            "grows or shrinks. Give that variable a proper prior."
+            f"{route.layout.name(parts[error.args[0]])!r} grows or shrinks. Give that variable a "
+            "proper prior."
         ) from None
 
 

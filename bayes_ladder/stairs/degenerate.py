@@ -113,9 +113,8 @@ def refuse_separation(bound: Bound, unpenalised: list[Element]) -> None:
     ]
     raise FitError(
         f"Separation: {listed(names)} predict{'s' * (len(names) == 1)} some of the outcomes "
-        "perfectly, so "
-        "the likelihood rises without end as the coefficient grows. A proper prior gives an "
-        "answer: use stair 2, 4 or 5, or drop the covariate."
+        "perfectly, so the likelihood rises without end as the coefficient grows. A proper prior "
+        "gives an answer: use stair 2, 4 or 5, or drop the covariate."
     )
 
 
@@ -126,8 +125,9 @@ def boundary_note(bound: Bound, part: Element, on_edge: np.ndarray) -> str:
         )
     labels = bound.layout.groupings[part.by].levels[on_edge]
     return (
-        f"{part.name} is at the end of its range in {len(labels):,} group{'s' * (len(labels) > 1)} "
+        f"{part.name} is at the end of its range in {len(labels):,} "
+        f"group{'s' * (len(labels) > 1)} "
         f"({listed(labels[:4].tolist())}{', …' * (len(labels) > 4)}): with no events, or nothing "
-        "else, and no prior to hold "
-        "it back, that is the best fit. The intervals still have width."
+        "else, and no prior to hold it back, that is the best fit. The intervals still have "
+        "width."
     )

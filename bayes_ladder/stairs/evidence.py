@@ -77,9 +77,9 @@ def solve(route: Route, stair: str, steps: int, emit: Callable[[], Any] | None) 
     ran_out = search.steps_left <= 0 and search.decrement > search.tolerance
     if ran_out or not (search.converged or route.name == "laplace"):
         raise FitError(
-            f"The search stopped about {np.sqrt(abs(search.decrement)):.2g} standard errors "
-            "short of a "
-            "maximum. Raise max_iterations, give `nominal` values near the answer, or use stair 5."
+            f"The search stopped about {np.sqrt(abs(search.decrement)):.2g} standard errors short "
+            "of a maximum. Raise max_iterations, give `nominal` values near the answer, or use "
+            "stair 5."
         )
     limits = _explain(objective, search, stair, notes)
     return _result(objective, stair, search.x, search, notes, limits)
@@ -240,9 +240,8 @@ def _explain(
     if ridge.any():
         raise FitError(
             f"The data cannot separate {listed(np.array(names)[ridge].tolist())}: many "
-            "combinations "
-            "fit equally well. Remove a term, fix one with priors=, or use proper priors on "
-            "stair 4 or 5."
+            "combinations fit equally well. Remove a term, fix one with priors=, or use proper "
+            "priors on stair 4 or 5."
         )
     return limits
 

@@ -160,10 +160,9 @@ class JointModes:
                 at = self.layout.positions(part)
                 if (natural[0, at] < 1e-9 * natural[1, at]).any():
                     raise FitError(
-                        f"The model reproduces the data exactly, so {part.name!r} can shrink to "
-                        "0 and "
-                        "the likelihood has no maximum. Give known standard errors, fix it with "
-                        "priors=, or use stair 3, 4 or 5."
+                        f"The model reproduces the data exactly, so {part.name!r} can shrink to 0 "
+                        "and the likelihood has no maximum. Give known standard errors, fix it "
+                        "with priors=, or use stair 3, 4 or 5."
                     )
 
     def _climb(self, vector: np.ndarray) -> Top:

@@ -27,8 +27,7 @@ def refuse_too_many(count: int, size: int, remedy: str) -> None:
     if count * size > MAX_VALUES:
         raise FitError(
             f"{count:,} draws of {size:,} values would take {count * size * 8 / 2**30:.1f} GiB, "
-            "and "
-            f"the limit is {MAX_VALUES:,} values. {remedy}"
+            f"and the limit is {MAX_VALUES:,} values. {remedy}"
         )
 
 
