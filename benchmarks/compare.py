@@ -198,10 +198,16 @@ def in_turns(
     }
 
 
-def command(*words: Any) -> Callable[[], float]:
-    return lambda: clock(
-        lambda: subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
-    )
+def command(*words: Any, cold: bool = False) -> Callable[[], float]:
+    """With `cold`, PyTensor has nothing from earlier runs in its cache."""
+
+    def run() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            flags = {"PYTENSOR_FLAGS": f"base_compiledir={folder}"} if cold else {}
+            line = [sys.executable, *map(str, words)]
+            subprocess.run(line, check=True, capture_output=True, env=os.environ | flags)
+
+    return lambda: clock(run)
 
 
 def new_process(args: argparse.Namespace) -> Iterator[Row]:
@@ -219,20 +225,13 @@ def new_process(args: argparse.Namespace) -> Iterator[Row]:
         "theta = pm.Normal('nu', 0, 20) + pm.HalfNormal('tau', 10) * pm.Normal('z', shape=8); "
         "pm.Normal('y', theta, se, observed=y); pm.sample(chains=4, random_seed=1)"
     )
-    yield in_turns(
-        "eight schools, stair 3",
-        "pm.find_MAP",
-        command("-c", mine + "bl.fit(s, d, 3).point"),
-        command("-c", theirs + marginal),
-        args.rounds,
-    )
-    yield in_turns(
-        "eight schools, five stairs",
-        "one pm.sample",
-        command("-c", mine + "bl.climb(s, d, seed=1)"),
-        command("-c", theirs + joint),
-        args.rounds,
-    )
+    for work, call, against, model, cold in [
+        ("stair 3, empty PyTensor cache", "bl.fit(s, d, 3).point", "pm.find_MAP", marginal, True),
+        ("stair 3, warm cache", "bl.fit(s, d, 3).point", "pm.find_MAP", marginal, False),
+        ("five stairs, warm cache", "bl.climb(s, d, seed=1)", "one pm.sample", joint, False),
+    ]:
+        programs = (command("-c", code, cold=cold) for code in (mine + call, theirs + model))
+        yield in_turns(f"eight schools, {work}", against, *programs, args.rounds)
     with tempfile.TemporaryDirectory() as folder:
         table_for(args, "means", 1, 0)[0].to_csv(path := Path(folder) / "means.csv", index=False)
         climb = command(

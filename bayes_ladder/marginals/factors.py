@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from bayes_ladder.bind.layout import Layout
 from bayes_ladder.marginals.densities import (
     Density,
 )
-from bayes_ladder.numerics.sparse import Pattern
 from bayes_ladder.spec.expressions import (
     Const,
     Expr,
     number,
 )
+
+if TYPE_CHECKING:  # it loads Numba, which the conjugate route does without
+    from bayes_ladder.numerics.sparse import Pattern
 
 
 class Term(Protocol):

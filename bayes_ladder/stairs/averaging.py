@@ -170,7 +170,11 @@ class Average:
 
     @cached_property
     def _on_rule(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._weighed(*normal_rule(max(len(self.mode), 1), affordable_nodes(self.route)))
+        size, most = max(len(self.mode), 1), affordable_nodes(self.route)
+        spreads = np.diag(self.covariance)[self.objective.is_spread]
+        if len(spreads) and spreads.max() < 0.03**2 and size <= 3:
+            most = min(most, 4**size)  # η is so well known that everything is nearly linear in it
+        return self._weighed(*normal_rule(size, most))
 
     @cached_property
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
