@@ -1,7 +1,7 @@
 """Quadrature under a normal-mixture prior, one component at a time.
 
 A block's integral is the weighted sum of its integrals under each component. Each of those has one
-peak, so a spike beside a slab, or a component whose spread goes to zero, is no harder than a normal.
+peak, so a spike beside a slab, or a spread that goes to zero, is no harder than a normal.
 """
 
 from dataclasses import replace
