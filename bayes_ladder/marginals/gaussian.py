@@ -114,6 +114,8 @@ class Gaussian(Route):
 
     def _centred(self, natural: dict[Any, Expr]) -> dict[Any, Expr]:
         """A flat intercept may move to the middle of the data at no cost in density."""
+        if not self.flats:
+            return natural
         terms = expand(substitute(self.bound.likelihoods[0].usual["mu"], natural))  # type: ignore[union-attr]
         levels = [p for p in self.flats if not p.by and terms.get(Monomial(rest=(p,))) == 1]
         if not levels or not self.frame.size:

@@ -282,7 +282,8 @@ def walk(*exprs: Expr) -> Iterator[Expr]:
     while pending:
         expr = pending.pop()
         yield expr
-        pending.extend(reversed(expr.children))
+        if children := expr.children:
+            pending += children[::-1]
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr | None]) -> Expr:

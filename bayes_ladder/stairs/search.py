@@ -198,7 +198,7 @@ def unidentified(objective: Objective, search: Search) -> np.ndarray:
     if len(active) < 2 or objective.route.work > CHEAP:
         return found
     variances = np.diag(search.covariance)[active]
-    block = search.covariance[np.ix_(active, active)] / np.sqrt(np.outer(variances, variances))
+    block = search.covariance[active][:, active] / np.sqrt(np.outer(variances, variances))
     tied = np.diag(np.linalg.pinv(block, rcond=1e-15, hermitian=True)) > 200
     for at in active[tied | (search.bounded[active] & (variances > 20))][:3]:
         x = search.x.copy()

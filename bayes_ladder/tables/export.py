@@ -1,6 +1,8 @@
 """Write tables as CSV in which no text runs as a formula when a spreadsheet opens it."""
 
+import csv
 import re
+from contextlib import nullcontext
 from os import PathLike
 from typing import TextIO
 
@@ -22,11 +24,12 @@ def write_csv(frame: pd.DataFrame, path_or_stream: str | PathLike[str] | TextIO)
         frame = frame.reset_index(allow_duplicates=True)
     safe = pd.DataFrame({at: _inert_column(cells) for at, (_, cells) in enumerate(frame.items())})
     safe.columns = frame.columns.map(_inert)
-    if isinstance(path_or_stream, str | PathLike):
-        with replacing(path_or_stream) as temporary:
-            safe.to_csv(temporary, index=False, lineterminator="\n")
-    else:
-        safe.to_csv(path_or_stream, index=False, lineterminator="\n")
+    # Python 3.12 leaves a lone carriage return unquoted, which would start a new row.
+    texts = (*safe.columns, *safe.select_dtypes(object).to_numpy().ravel())
+    quoting = csv.QUOTE_NONNUMERIC if "\r" in "".join(map(str, texts)) else csv.QUOTE_MINIMAL
+    is_path = isinstance(path_or_stream, str | PathLike)
+    with replacing(path_or_stream) if is_path else nullcontext(path_or_stream) as target:  # type: ignore[arg-type]
+        safe.to_csv(target, index=False, lineterminator="\n", quoting=quoting)
 
 
 def _inert(value: object) -> object:
