@@ -175,6 +175,10 @@ def _matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def scalar(expr: Expr) -> Expr:
+    if isinstance(expr, Variable) and not expr.shape:
+        return element(expr)
+    if isinstance(expr, Col) or number(expr) is not None:
+        return expr
     values = scalars(expr)
     if values.size != 1:
         raise SpecError(

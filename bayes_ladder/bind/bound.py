@@ -91,7 +91,7 @@ class Bound:
         prior, count = variable.prior, self.layout.widths[variable.name]
         if prior.custom is not None:
             return prior.custom.split(scalar_form(prior), self.layout.elements(variable))
-        if prior.name == "NormalMixture":
+        if prior.name == "NormalMixture" or not variable.shape:
             return [scalar_form(prior)] * count
         try:
             args = {

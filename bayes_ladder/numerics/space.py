@@ -56,15 +56,15 @@ class Space:
         slopes, bends = np.ones(x.shape), np.zeros(x.shape)
         at, origin, sign = self._half
         if at.size:
-            slopes.T[at] = step = (sign * np.exp(values.T[at].T)).T
-            values.T[at], bends.T[at] = (origin + step.T).T, 1.0
+            slopes[..., at] = step = sign * np.exp(values.take(at, axis=-1))
+            values[..., at], bends[..., at] = origin + step, 1.0
         at, origin, width = self._both
         if at.size:
-            odds = np.exp(np.clip(values.T[at].T, -700, 700))
+            odds = np.exp(np.minimum(values.take(at, axis=-1), 700))
             rest = 1 / (1 + odds)
             share = odds * rest
-            values.T[at], slopes.T[at] = (origin + width * share).T, (width * share * rest).T
-            bends.T[at] = (rest - share).T
+            values[..., at], slopes[..., at] = origin + width * share, width * share * rest
+            bends[..., at] = rest - share
         return values, slopes, bends
 
     def unshear(self, gradient: np.ndarray) -> np.ndarray:
