@@ -453,3 +453,13 @@ def test_a_cluster_gives_the_pandas_answer_even_if_a_worker_is_lost(in_memory, t
             table = dd.from_map(read, range(6), fatal=fatal, meta=ROWS.iloc[:0])
             assert_same(bl.refit(in_memory(model), table), in_memory(model))
     assert int(Path(lost).read_text()) in workers - {os.getpid()}
+
+
+def test_rows_of_files_with_alternating_layouts_keep_the_order_of_their_paths(tmp_path):
+    for part in range(6):
+        lines = ["g,x,hit", *(f"g{row % 3},{4 * part + row},{row % 2}" for row in range(4))]
+        text = "\n".join(lines).replace(",", ",;"[part % 2])
+        (tmp_path / f"part{part}.csv").write_text(text + "\n")
+    spec = bl.formula("hit ~ x + (1 | g)", "bernoulli")
+    table = bind_source(spec, str(tmp_path / "part*.csv")).table
+    np.testing.assert_array_equal(table.numbers[bl.col("x")], np.arange(24))

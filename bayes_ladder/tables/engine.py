@@ -103,8 +103,11 @@ class Engine:
                 f"{free_memory() / 2**30:.3g} GiB is free. Use fewer rows, or fit a model that is "
                 "reduced where the table lives: a template, or a formula of the normal family."
             )
-        table = self.table(self.run(self.frame))
-        return replace(table, index=pd.RangeIndex(1, rows + 1)) if self.files else table
+        if not self.files:
+            return self.table(self.run(self.frame))
+        # One file at a time, since a union returns its parts in whatever order they finish.
+        parts = [self.run(frame).drop("row") for _, frame in self.files()]
+        return replace(self.table(nw.concat(parts)), index=pd.RangeIndex(1, rows + 1))
 
 
 def is_nan(values: Any) -> Any:
