@@ -4,7 +4,6 @@ A scan over the spread finds each table's peaks, and Newton's method climbs a lo
 with rival peaks or a doubtful climb is left for the ordinary solver.
 """
 
-import copy
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -77,22 +76,7 @@ class _Batch:
 
     def evidence(self, rows: Any, mean: Any, spread: Any, sigma: Any) -> np.ndarray:
         """The pair's own formula on these tables' statistics, up to a constant for each table."""
-        pair, ones = copy.copy(self.pair), np.ones(len(self.amount))
-        pair.count = ones
-        if self.is_normal:
-            pair.weight, pair.centre = self.amount, self.sums[rows] / self.amount
-            pair.scatter, pair.within = 0.0, self.within[rows]
-        else:
-
-            def rising(counts: np.ndarray) -> Any:
-                found = copy.copy(self.pair._rising_k)
-                found.counts = np.concatenate([counts, 0 * counts[..., :1]], axis=-1)
-                found.repeats = np.append(ones, -len(ones))
-                return found
-
-            pair.k, pair.n, pair.peak = self.sums[rows], self.amount, 0.0
-            pair._k_or_one, pair._rising_k = np.maximum(pair.k, 1.0), rising(pair.k)
-            pair._risings = pair._rising_k, rising(pair.n - pair.k), rising(pair.n)
+        pair = self.pair.for_tables(self.sums[rows], self.within[rows])
         return pair.log_marginal(mean, spread, sigma, False)[0][..., 0]
 
     def scan(self) -> tuple[list[np.ndarray], np.ndarray]:

@@ -4,10 +4,11 @@ A pair's inputs are the population's mean, its spread (tau, concentration or sha
 sigma, each a column with a row for each η. Groups with equal statistics are counted, not repeated.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,14 @@ class Pair(ABC):
     @abstractmethod
     def log_likelihood(self, theta: np.ndarray, sigma: float) -> float: ...
 
+    @abstractmethod
+    def for_tables(self, sums: np.ndarray, within: np.ndarray) -> Self:
+        """A copy good only for `log_marginal`, up to a constant, on many tables with these amounts.
+
+        `sums` ends in the groups with data: their events, or their precision-weighted totals.
+        `within` is the weighted scatter of the rows about their groups' means.
+        """
+
     def typical_noise(self, mean: float, sigma: float) -> float:
         known = self.amount[self.amount > 0]
         return float(self.noise(mean, sigma, np.median(known))) if known.size else 1.0
@@ -88,7 +97,7 @@ class NormalPair(Pair):
         ) / np.where(known, self.amount, 1.0)
         shifted -= means[codes]
         shifted *= shifted
-        self.within = float(
+        self.within: Any = float(
             sums(shifted * precision).sum()
             if np.ndim(precision)
             else precision * sums(shifted).sum()
@@ -148,6 +157,13 @@ class NormalPair(Pair):
     def log_likelihood(self, theta: np.ndarray, sigma: float) -> float:
         return self.constant - self.rows * np.log(sigma) - self.squares(theta) / (2 * sigma**2)
 
+    def for_tables(self, sums: np.ndarray, within: np.ndarray) -> Self:
+        pair = copy.copy(self)
+        pair.weight = self.amount[self.amount > 0]
+        pair.count, pair.centre = np.ones(len(pair.weight)), sums / pair.weight
+        pair.scatter, pair.within = np.zeros(()), within
+        return pair
+
     def squares(self, theta: np.ndarray) -> float:
         known = self.amount > 0
         return self.within + float(self.amount[known] @ (self.raw - theta)[known] ** 2)
@@ -163,9 +179,11 @@ class _Rising:
     """Σ of log Γ(x + k) − log Γ(x) less its Stirling terms, over the counts k of all groups."""
 
     def __init__(self, counts: np.ndarray, repeats: np.ndarray) -> None:
-        place, values = _distinct(counts)
-        repeats = np.bincount(place, repeats)
-        self.counts, self.repeats = np.append(values, 0.0), np.append(repeats, -repeats.sum())
+        if counts.ndim == 1:  # equal counts can be merged only for a single table
+            place, counts = _distinct(counts)
+            repeats = np.bincount(place, repeats)
+        self.counts = np.concatenate([counts, np.zeros((*counts.shape[:-1], 1))], axis=-1)
+        self.repeats = np.append(repeats, -repeats.sum())
 
     def value(self, x: Any) -> np.ndarray:
         terms = stirling_error(x + self.counts) - 0.5 * np.log1p(self.counts / x)
@@ -215,6 +233,14 @@ class CountPair(Pair):
 
     def log_likelihood(self, theta: np.ndarray, sigma: float) -> float:
         return self.peak - float(self.deviance(theta)[self.amount > 0].sum())
+
+    def for_tables(self, sums: np.ndarray, within: np.ndarray) -> Self:
+        pair = copy.copy(self)
+        pair.k, pair.n, pair.peak = sums, self.amount[self.amount > 0], 0.0
+        pair.count = np.ones(len(pair.n))
+        pair._k_or_one, pair._rising_k = np.maximum(sums, 1.0), _Rising(sums, pair.count)
+        vars(pair).pop("_risings", None)  # cached for the old counts
+        return pair
 
     def statistics(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The distinct events and amounts among those groups, and each group's place in them."""
