@@ -182,8 +182,10 @@ def test_too_little_is_said_in_words(spec, table, stair, cause):
 def test_collinear_covariates_are_named(stair, reml):
     table = B.assign(metres=np.arange(16.0) % 5)
     table["feet"] = table.metres / 0.3048 + 2
-    with pytest.raises(bl.LadderError, match=r"metres.*feet.*collinear"):
-        bl.fit(bl.formula("y ~ metres + feet + (1 | g)", reml=reml), table, stair)
+    with pytest.warns(UserWarning, match=r"dropped: 'feet' \(collinear with .*'metres'"):
+        fit = bl.fit(bl.formula("y ~ metres + feet + (1 | g)", reml=reml), table, stair)
+    without = bl.fit(bl.formula("y ~ metres + (1 | g)", reml=reml), table, stair)
+    pd.testing.assert_frame_equal(fit.summary(), without.summary())
 
 
 @pytest.mark.parametrize("route", ["auto", "gaussian", "none"])

@@ -252,7 +252,6 @@ def test_levels_are_each_subjects_own_line(data):
         ("y ~ " + "(" * 40 + "x" + ")" * 40, bl.SpecError, "30 deep"),
         ("y ~ " + "*".join("abcdefghijklmnop"), bl.SpecError, "2,000 terms"),
         ("y ~ " + "x + " * 6000 + "x", bl.SpecError, "limit is 20,000"),
-        ("y ~ z + `net rev ($)`", bl.DataError, r"'z', 'net rev \(\$\)' are collinear"),
         ("y ~ x + one", bl.DataError, "'one' has one level"),
         ("y ~ x + (1 | one)", bl.FitError, "only one level"),
         ("y ~ x + (1 | row)", bl.FitError, "cannot separate 'sigma'"),

@@ -19,7 +19,7 @@ from scipy import special, stats
 
 import bayes_ladder as bl
 from bayes_ladder.results import stored_spec
-from bayes_ladder.spec import parser
+from bayes_ladder.spec.functions import FUNCTIONS
 from bayes_ladder.stairs import sampler
 from bayes_ladder.stairs.solution import STAIRS
 
@@ -117,8 +117,12 @@ def test_formulas_keep_their_coding_and_can_be_refitted(name, spec, data, tmp_pa
     )
 
 
-def test_every_function_of_a_formula_can_be_stored():
-    assert set(parser._PLAIN) <= stored_spec.OPERATIONS
+@pytest.mark.parametrize("name", sorted(set(FUNCTIONS) - {"c"}))
+def test_every_function_of_a_formula_can_be_stored(name):
+    more = {"ifelse": ", x, 0", "relevel": ", 'b'", "ave": ", g", "pmax": ", 0", "pmin": ", 0"}
+    spec, writer = bl.formula(f"y ~ {name}(x{more.get(name, '')})"), stored_spec.SpecWriter()
+    place = writer.add(spec)
+    assert stored_spec.read_parts(writer.records, ())[place] == spec
 
 
 DAYS = pd.date_range("2024-03-30", periods=3)

@@ -18,6 +18,7 @@ from bayes_ladder.spec.expressions import (
     Const,
     Expr,
     Is,
+    Lookup,
     Matrix,
     Op,
     is_op,
@@ -61,7 +62,7 @@ def content(expr: Expr) -> int:
         if isinstance(expr, Element | Variable):
             found = PARAM if isinstance(expr, Param) or getattr(expr, "is_param", False) else HYPER
         else:
-            found = DATA * isinstance(expr, Col | Is)
+            found = DATA * isinstance(expr, Col | Is | Lookup)
             for child in expr.children:
                 found |= content(child)
         expr.__dict__["_content"] = found
@@ -85,7 +86,34 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "pow": operator.pow,
     "neg": operator.neg,
 }
-_NOT_IN_NUMPY = {
+
+
+def _test(function: Callable[..., Any]) -> Callable[..., Any]:
+    """1 or 0, but undefined where an argument is, so that a bad row cannot pass for FALSE."""
+
+    def tested(*args: Any) -> Any:
+        undefined = functools.reduce(operator.or_, map(np.isnan, args))
+        return np.where(undefined, np.nan, function(*args))[()]
+
+    return tested
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    return np.where(np.isnan(test), np.nan, np.where(test, yes, no))[()]
+
+
+def _round(x: Any, digits: Any) -> Any:
+    return np.round(x, int(digits))
+
+
+_NOT_IN_NUMPY: dict[str, Any] = {
+    **{name: _test(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq")},
+    **{name: _test(getattr(np, f"logical_{name}")) for name in ("and", "or", "not")},
+    "among": _test(lambda x, *choices: np.isin(x, choices)),
+    "ifelse": _ifelse,
+    "maximum": lambda *args: functools.reduce(np.maximum, args),
+    "minimum": lambda *args: functools.reduce(np.minimum, args),
+    "round": _round,
     "invlogit": _special("expit"),
     "gammaln": _special("gammaln"),
     "erfcx": _special("erfcx"),
@@ -125,7 +153,7 @@ def fold(expr: Expr, leaf: Callable[[Expr], Any], library: Any = np) -> Any:
     if not isinstance(expr, Apply):
         return operation(expr.name, library)(*args)  # type: ignore[attr-defined]
     if library is not np:
-        return expr.fn(*args)
+        return library.cast(expr.fn(*args), "float64")
     from bayes_ladder.numerics.programs import elementwise
 
     return elementwise(expr.fn, len(args))(*args)[0]

@@ -10,9 +10,10 @@ import numpy as np
 
 from bayes_ladder.bind.algebra import Element, Link, NotScalar, scalar, scalars, weights
 from bayes_ladder.bind.columns import complete_rows, needs_of, observed_needs
-from bayes_ladder.bind.defaults import Scales, refuse_collinear, settle_priors
+from bayes_ladder.bind.defaults import Scales, settle_priors
 from bayes_ladder.bind.frames import ONE_ROW, By, Frame
 from bayes_ladder.bind.layout import Layout
+from bayes_ladder.bind.redundancy import dropped_notes, without_redundancy
 from bayes_ladder.bind.terms import settle_terms
 from bayes_ladder.bind.validate import enforce, finite_rules, link_of, rules, silence
 from bayes_ladder.errors import DataError, SpecError, warn
@@ -166,6 +167,9 @@ class InMemory:
     def count(self) -> int:
         return self.frame.table.count
 
+    def rows(self) -> Frame:
+        return self.frame
+
 
 def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool = False) -> Bound:
     """`quiet` is for rows whose missing values have been reported before."""
@@ -197,18 +201,14 @@ def assemble(
         _informative(item, everything if mask is None else everything.take(np.flatnonzero(mask)))
         for item, mask in zip(spec.observed, masks)
     )
-    defaults = any(variable.prior.is_default for variable in spec.variables.values())
-    if defaults or (spec is not declared and any(not p.prior.family.proper for p in spec.params)):
+    spec = without_redundancy(declared, spec, frames)
+    notes = [*notes, *dropped_notes(spec)]
+    if any(variable.prior.is_default for variable in spec.variables.values()):
         try:
             scales = Scales(spec.observed[0], frames[0], groupings)
         except NotScalar:
-            if defaults:
-                raise SpecError(
-                    "Default priors do not reach through apply(). Give priors."
-                ) from None
-        else:
-            refuse_collinear(spec, scales)
-            spec = settle_priors(spec, scales) if defaults else spec
+            raise SpecError("Default priors do not reach through apply(). Give priors.") from None
+        spec = settle_priors(spec, scales)
     for item in spec.observed:
         if isinstance(item.column, Is):
             notes = [*notes, f"In {item.name!r}, {item.column.level!r} counts as success."]

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Col, Expr, Is, Term, is_op
+from bayes_ladder.spec.expressions import Col, Expr, Is, Lookup, Term, is_op
+from bayes_ladder.spec.functions import is_text
 from bayes_ladder.spec.nodes import Observed, Param, Variable
 from bayes_ladder.tables.load import Needs
 from bayes_ladder.tables.table import Table
@@ -20,13 +21,11 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
     }
     seen: set[str] = set()
 
-    def visit(expr: Expr, in_term: bool = False) -> None:
+    def visit(expr: Expr, kind: str = "numbers") -> None:
         if isinstance(expr, Col):
-            found["either" if in_term else "numbers"][expr.name] = None
+            found[kind][expr.name] = None
         elif isinstance(expr, Is):
             found["labels"][expr.column] = None
-        elif is_op(expr, "category"):
-            found["labels"][str(expr.children[0])] = None
         elif isinstance(expr, Variable):
             if expr.name not in seen:
                 seen.add(expr.name)
@@ -34,18 +33,31 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
                 for parent in expr.parents:
                     visit(parent)
         else:
-            for child in expr.children:
-                visit(child, isinstance(expr, Term))
+            if isinstance(expr, Lookup):
+                found["labels"] |= dict.fromkeys(expr.by)
+            for place, child in enumerate(expr.children):
+                visit(child, _kind_of_argument(expr, place))
 
     for expr in exprs:
         visit(expr)
     return Needs(*(tuple(names) for names in found.values()))
 
 
+def _kind_of_argument(expr: Expr, place: int) -> str:
+    """How a column is read if it is this argument of `expr`."""
+    if is_op(expr, "category") or (is_op(expr, "ave") and place > 0):
+        return "labels"
+    if any(map(is_text, expr.children)):
+        return "labels"
+    is_open = isinstance(expr, Term) or is_op(expr, "as_is", "as_numeric", "in")
+    return "either" if is_open else "numbers"
+
+
 def observed_needs(*observed: Observed) -> Needs:
     binary = [o for o in observed if o.likelihood.name == "Bernoulli" and isinstance(o.column, str)]
     responses = [item.response for item in observed if item not in binary]
     args = [arg for item in observed for arg in item.likelihood.args]
+    args += [part for item in observed for alias in item.aliases for part in alias.exprs]
     return needs_of(responses + args, [item.name for item in binary])
 
 

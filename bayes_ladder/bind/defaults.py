@@ -14,10 +14,10 @@ import numpy as np
 from bayes_ladder.bind.algebra import Element, element, scalar, scalars, weights
 from bayes_ladder.bind.frames import By, Frame
 from bayes_ladder.bind.validate import known_error, link_of
-from bayes_ladder.errors import DataError, SpecError, listed
+from bayes_ladder.errors import DataError, SpecError
 from bayes_ladder.spec.distributions import Distribution, distribution
 from bayes_ladder.spec.expressions import Const, Expr, number, total
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.spec.nodes import Observed, Spec, Variable, variables_in
 from bayes_ladder.tables.table import Labels
 
 
@@ -186,41 +186,6 @@ def coefficients(spec: Spec, scales: Scales) -> list[Variable]:
         p.name for p, column in scales.columns.items() if p and not p.by and number(column) is None
     }
     return [variable for name, variable in spec.variables.items() if name in names]
-
-
-def refuse_collinear(spec: Spec, scales: Scales) -> None:
-    """Name the columns of a formula that the others reproduce, unless given priors part them."""
-
-    def unpenalised(part: Element) -> bool:
-        variable = spec.variables[part.name]
-        loose = variable.prior.is_default or not variable.prior.family.proper
-        return loose and not (isinstance(variable, Param) and variable.by)
-
-    parts = [part for part in scales.columns if part and unpenalised(part)]
-    constants = [part for part in parts if number(scales.columns[part]) is not None]
-    parts = [part for part in parts if part not in constants]
-    if not parts or not scales.frame.size:
-        return
-    design = np.array([scales.frame.column(scales.columns[part]) for part in parts])
-    magnitude = np.maximum(design.max(axis=1), -design.min(axis=1))
-    design -= design.mean(axis=1, keepdims=True) * bool(constants)
-    gram = design @ design.T
-    norms = np.sqrt(np.diag(gram))
-    flat = norms <= 1e-14 * magnitude * math.sqrt(scales.frame.size)
-    names = [element_name(spec.variables[part.name], part.index) for part in parts]
-    if flat.any():
-        raise DataError(
-            f"{listed(np.array(names)[flat].tolist())} is the same in every row, so it is "
-            "collinear with the intercept or empty. Remove it, or give it a prior with priors=."
-        )
-    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
-    if values[0] < 1e-12 * values[-1]:
-        involved = [name for name, weight in zip(names, vectors[:, 0]) if abs(weight) > 1e-4]
-        raise DataError(
-            f"The columns {listed(involved)} are collinear: each is a combination of the others"
-            f"{' and the intercept' * bool(constants)}. Remove one, or give them priors with "
-            "priors=."
-        )
 
 
 def element_name(variable: Variable, index: int) -> str:

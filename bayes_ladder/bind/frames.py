@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.bind.algebra import fold
+from bayes_ladder.bind.lookups import looked_up
 from bayes_ladder.errors import DataError, listed
-from bayes_ladder.spec.expressions import Expr, Is
+from bayes_ladder.spec.expressions import Expr, Is, Lookup
 from bayes_ladder.tables.table import Labels, Table, locate
 
 By = tuple[str, ...]
@@ -45,6 +46,8 @@ class Frame:
 
     def _leaf(self, expr: Expr) -> Any:
         stored = self.table.numbers.get(expr)
+        if stored is None and isinstance(expr, Lookup):
+            return looked_up(expr, self.table)
         if stored is not None or not isinstance(expr, Is):
             return stored
         labels = self.table.labels[expr.column]

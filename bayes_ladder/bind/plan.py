@@ -60,7 +60,9 @@ def plan_for(spec: Spec) -> Plan | None:
         return None
     if like.name == "Normal":
         amounts, columns = _errors(like), _covariates(like, fixed)
-        found = [atom for x in (item.response, *(columns or ())) for atom in _atoms(x, fixed)]
+        dropped = [alias.column for alias in item.aliases]
+        linear = (item.response, *(columns or ()), *dropped)
+        found = [atom for x in linear for atom in _atoms(x, fixed)]
     else:
         amounts, columns, found = _amounts(like), [], [item.response]
     if amounts is None or columns is None or len(amounts) > 1:

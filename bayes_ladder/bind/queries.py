@@ -1,9 +1,10 @@
 """A model's expressions, rules and sums as Narwhals queries, the same for every engine."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import narwhals as nw
@@ -15,17 +16,61 @@ from bayes_ladder.bind.frames import ONE_ROW, Frame
 from bayes_ladder.bind.plan import Plan
 from bayes_ladder.bind.validate import rules, silence
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Col, Const, Expr, Is, rewrite, walk
+from bayes_ladder.spec.expressions import Col, Const, Expr, Is, Lookup, is_op, walk
 from bayes_ladder.tables.engine import Engine, any_of, is_nan, most_rows
 from bayes_ladder.tables.table import Table
 
-_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
+
+class NeedsRows(Exception):
+    """No query gives this exactly as memory does, so the rows must be collected."""
+
+
+def _unless_undefined(args: Sequence[Any], value: Any) -> Any:
+    """Engines put NaN above every number, where memory leaves the result undefined."""
+    undefined = [is_nan(arg) for arg in args if isinstance(arg, nw.Expr)]
+    return nw.when(any_of(undefined)).then(math.nan).otherwise(value) if undefined else value
+
+
+def _test(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: _unless_undefined(args, function(*args).cast(nw.Float64))
+
+
+def _ifelse(test: Any, yes: Any, no: Any) -> Any:
+    if not isinstance(test, nw.Expr):
+        return yes if test else no
+    return _unless_undefined([test], nw.when(test != 0).then(yes).otherwise(no))
+
+
+def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def better(a: Any, b: Any) -> Any:
+        if not isinstance(wins := beats(a, b), nw.Expr):
+            return a if wins else b
+        return nw.when(wins).then(a).otherwise(b)
+
+    return lambda *args: _unless_undefined(args, reduce(better, args))
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: operation(name) for name in ("add", "sub", "mul", "div", "pow")},
+    **{name: _test(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq")},
+    "and": _test(lambda a, b: (a != 0) & (b != 0)),
+    "or": _test(lambda a, b: (a != 0) | (b != 0)),
+    "not": _test(lambda x: x == 0),
+    "among": _test(lambda x, *choices: any_of([x == choice for choice in choices])),
+    "ifelse": _ifelse,
+    "maximum": _extreme(operator.gt),
+    "minimum": _extreme(operator.lt),
     "log1p": lambda x: nw.when(x.abs() < 1e-5).then(x - x * x / 2).otherwise((x + 1).log()),
     "tanh": lambda x: nw.when(x.abs() < 1e-5).then(x).otherwise(1 - 2 / ((x * 2).exp() + 1)),
     "invlogit": lambda x: 1 / ((x * -1).exp() + 1),
     "neg": lambda x: x * -1,
 }
 _METHODS = ("log", "exp", "sqrt", "abs", "sin", "cos")
+# Operations that give finite values from finite ones.
+_HARMLESS = (
+    "add", "sub", "mul", "neg", "lt", "le", "gt", "ge", "eq", "and", "or", "not", "among",
+    "ifelse", "maximum", "minimum",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +98,17 @@ class Queries:
 
     def value(self, expr: Expr) -> Any:
         """A scalar expression of data, as a Narwhals expression or a number."""
-        if not any(isinstance(part, Col | Is) for part in walk(expr)):
+        if not any(isinstance(part, Col | Is | Lookup) for part in walk(expr)):
             return float(ONE_ROW.data(expr))
         if isinstance(expr, Col):
             return nw.col(self.engine.numbers[expr.name])
+        if not is_op(expr, *_METHODS, *_FUNCTIONS):
+            raise NeedsRows
         name, args = expr.name, [self.value(child) for child in expr.children]  # type: ignore[attr-defined]
-        if name in _METHODS:
-            return getattr(args[0], name)()
-        return (_FUNCTIONS.get(name) or operation(name))(*args)
+        return getattr(args[0], name)() if name in _METHODS else _FUNCTIONS[name](*args)
+
+    def rows(self) -> Frame:
+        raise NeedsRows
 
     def origin(self, expr: Expr) -> float:
         """A typical value among the first rows. Sums taken about it keep their digits."""
@@ -108,8 +156,7 @@ class Queries:
     def _broken(self, plan: Plan) -> Any:
         tests = []
         for rule in rules(plan.observed):
-            # A category's indicator is 0 or 1, and 1 hides no fault in what it multiplies.
-            args = [self.value(rewrite(arg, _indicator_as_one)) for arg in rule.args]
+            args = [self.value(_labels_as_one(arg)) for arg in rule.args]
             if isinstance(args[0], nw.Expr):
                 tests += [rule.broken(*args), is_nan(args[0])]
         return any_of(tests) if tests else nw.lit(False)
@@ -180,5 +227,15 @@ class Queries:
         return DataError(f"The model's values are undefined in {place}. Correct or remove it.")
 
 
-def _indicator_as_one(expr: Expr) -> Expr | None:
-    return Const(1.0) if isinstance(expr, Is) else None
+def _labels_as_one(expr: Expr) -> Expr:
+    """What a label stands for is finite, and 1 hides no fault in what it is added to or multiplies.
+
+    Under a function that can fail the label stays, and no query can check the row.
+    """
+    if isinstance(expr, Is | Lookup):
+        return Const(1.0)
+    if is_op(expr, "div"):
+        return _labels_as_one(expr.children[0]) / expr.children[1]
+    if not is_op(expr, *_HARMLESS):
+        return expr
+    return expr.with_children(tuple(map(_labels_as_one, expr.children)))

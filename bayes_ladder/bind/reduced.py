@@ -1,6 +1,7 @@
 """Turn the sums of each cell into a few weighted rows that have the same likelihood."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
@@ -22,11 +23,34 @@ _MOST_CANCELLATION = 1e6
 _ROUNDING = 1e-14
 # A standard error so many times the usual one gives a row no say in the likelihood.
 _MUTE = 1e15
+# Added to the measures' correlations, so that it outweighs the rounding error of their sums.
+_RIDGE = 1e-9
 
 
-def reduce_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
-    """The equivalent rows, and the notes on what was left out."""
-    return (_normal_rows if plan.is_normal else _count_rows)(queries, plan)
+def reduce_rows(
+    queries: Queries, plan: Plan, is_delicate: Callable[[Frame], bool]
+) -> tuple[Table, list[str]]:
+    """The equivalent rows, and the notes on what was left out.
+
+    Sums of squares keep half the digits of a difference between nearly collinear columns. If the
+    rows are that delicate, the sums are taken again on decorrelated measures, which keeps them all.
+    """
+    if not plan.is_normal:
+        return _count_rows(queries, plan)
+    responses = _in_response(plan)
+    moments = _Moments(queries, plan, local=False)
+    notes = moments.cells.notes
+    if not moments.is_accurate(responses):
+        moments = _Moments(queries, plan, local=True)
+    table = _normal_rows(plan, moments)
+    if not responses.all() and is_delicate(Frame(table)):
+        table = _normal_rows(plan, _Moments(queries, plan, local=True, basis=moments.root()))
+    return table, notes
+
+
+def _in_response(plan: Plan) -> np.ndarray:
+    parts = set(walk(plan.observed.response))
+    return np.array([measure in parts for measure in plan.measures])
 
 
 def _table(
@@ -105,15 +129,21 @@ class _Moments:
     """Each cell's mean and covariance of the measures, with rows weighted by their precision.
 
     The sums are taken about one typical row or, with `local`, about each cell's smallest values.
+    They are in the coordinates z for which the measures are origin + `basis` z, if that is given.
     """
 
-    def __init__(self, queries: Queries, plan: Plan, local: bool) -> None:
+    def __init__(
+        self, queries: Queries, plan: Plan, local: bool, basis: np.ndarray | None = None
+    ) -> None:
         values = [queries.value(measure) for measure in plan.measures]
         size, frame = len(values), None
         origins: list[Any] = [queries.origin(measure) for measure in plan.measures]
         if local:
             frame, origins = _with_origins(queries, plan, values), _origins(size)
         shifted = [value - origin for value, origin in zip(values, origins)]
+        self.basis = np.eye(size) if basis is None else basis
+        if basis is not None:
+            frame, shifted = _solved(frame, basis, shifted)
         weighted, sums = shifted, {}
         if plan.amount is not None:
             error = queries.value(plan.amount)
@@ -153,12 +183,31 @@ class _Moments:
         within = weight @ self.squares <= _MOST_CANCELLATION * (weight @ variances)
         return bool(overall.all() and within[responses].all())
 
+    def root(self) -> np.ndarray:
+        """A Cholesky factor of the covariance within cells, even where that is singular."""
+        squares = np.average(self.squares, axis=0, weights=self.weight)
+        scale = np.sqrt(np.where(squares > 0, squares, 1.0))
+        pooled = np.average(self.covariance, axis=0, weights=self.weight) / np.outer(scale, scale)
+        ridge = _RIDGE - min(np.linalg.eigvalsh(pooled)[0], 0.0)
+        return scale[:, None] * np.linalg.cholesky(pooled + ridge * np.eye(len(scale)))
+
     def directions(self) -> np.ndarray:
         """By cell, rows whose outer products sum to the covariance; those of no length are 0."""
         scale = np.sqrt(np.where(self.squares > 0, self.squares, 1.0))
         values, vectors = np.linalg.eigh(self.covariance / scale[:, :, None] / scale[:, None, :])
         values[(values < _ROUNDING) | self.cells.silent[:, None]] = 0.0
         return np.sqrt(values)[:, :, None] * vectors.transpose(0, 2, 1) * scale[:, None, :]
+
+
+def _solved(frame: Any, lower: np.ndarray, values: list[Any]) -> tuple[Any, list[Any]]:
+    """Forward substitution in each row, as new columns of the frame."""
+    solved: list[Any] = []
+    for place, (value, row) in enumerate(zip(values, lower.tolist())):
+        for weight, earlier in zip(row, solved):
+            value = value - earlier * weight
+        frame = frame.with_columns(**{f"solved{place}": value / row[place]})
+        solved.append(nw.col(f"solved{place}"))
+    return frame, solved
 
 
 def _origin_names(size: int) -> list[str]:
@@ -176,14 +225,8 @@ def _with_origins(queries: Queries, plan: Plan, values: list[Any]) -> Any:
     return rows.join(smallest.agg(nw.col(name).min() for name in names), on=keys)
 
 
-def _normal_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
+def _normal_rows(plan: Plan, moments: _Moments) -> Table:
     """A cell whose covariance has rank r becomes 2r rows, at its mean ± √r times each direction."""
-    in_response = set(walk(plan.observed.response))
-    responses = np.array([measure in in_response for measure in plan.measures])
-    moments = _Moments(queries, plan, local=False)
-    notes = moments.cells.notes
-    if not moments.is_accurate(responses):
-        moments = _Moments(queries, plan, local=True)
     cells, directions = moments.cells, moments.directions()
     used = directions.any(axis=2)
     rank, (spread, which) = used.sum(axis=1), np.nonzero(used)
@@ -194,7 +237,7 @@ def _normal_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
     frequency = (cells.rows / np.maximum(2 * rank, 1))[cell]
     errors, constant = np.sqrt(cells.rows / moments.weight)[cell], 0.0
     if plan.amount is not None:
-        if not responses.all():
+        if not _in_response(plan).all():
             # Priors and levels use the covariates' unweighted means. To keep those, half of each
             # cell's frequency goes to a row that balances them and has no say in the likelihood.
             balanced = np.flatnonzero(rank)
@@ -211,6 +254,6 @@ def _normal_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
         )
         errors[~speaks] = np.inf
     origin = np.broadcast_to(moments.origin, moments.mean.shape)[cell]
-    points = np.ascontiguousarray((origin + (moments.mean[cell] + offsets)).T)
+    points = np.ascontiguousarray((origin + (moments.mean[cell] + offsets) @ moments.basis.T).T)
     measures = dict(zip(plan.measures, points))
-    return _table(plan, cells, cell, frequency, measures, errors, constant), notes
+    return _table(plan, cells, cell, frequency, measures, errors, constant)

@@ -1,11 +1,14 @@
 """Bind a spec to a table, wherever the table lives."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bayes_ladder.bind.bound import Bound, assemble, bind
 from bayes_ladder.bind.columns import observed_needs
 from bayes_ladder.bind.frames import Frame
+from bayes_ladder.bind.redundancy import is_nearly_redundant
 from bayes_ladder.bind.terms import settle_terms
 from bayes_ladder.errors import warn
 from bayes_ladder.spec.expressions import Is, walk
@@ -32,15 +35,16 @@ def bind_source(spec: Spec, source: Any, encoding: str | None = None) -> Bound:
 def _fetch(declared: Spec, engine: Any) -> tuple[Spec, Table, list[str]]:
     # Imported here so that a table in memory does not pay for them.
     from bayes_ladder.bind.plan import may_reduce, plan_for
-    from bayes_ladder.bind.queries import Queries
+    from bayes_ladder.bind.queries import NeedsRows, Queries
     from bayes_ladder.bind.reduced import reduce_rows
 
     if may_reduce(declared):
-        queries = Queries(engine)
-        spec = settle_terms(declared, queries)
-        plan = plan_for(spec)
-        if plan is not None:
-            return spec, *reduce_rows(queries, plan)
+        with suppress(NeedsRows):
+            queries = Queries(engine)
+            spec = settle_terms(declared, queries)
+            plan = plan_for(spec)
+            if plan is not None:
+                return spec, *reduce_rows(queries, plan, partial(is_nearly_redundant, spec))
     return declared, engine.collect(), []
 
 

@@ -93,7 +93,7 @@ class Tensors:
     @staticmethod
     def _applied(expr: Apply, values: list[Any]) -> Any:
         try:
-            return pt.as_tensor(expr.fn(*values))
+            return pt.cast(expr.fn(*values), "float64")
         except Exception as error:
             raise SpecError(
                 f"{expr} failed on PyTensor arguments ({type(error).__name__}: {error}). "

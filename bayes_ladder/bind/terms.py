@@ -8,14 +8,20 @@ import itertools
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
+from bayes_ladder.bind.transforms import (
+    Source,
+    category_of,
+    finite_mean,
+    fitted,
+    fitted_node,
+    needs_table,
+)
 from bayes_ladder.errors import DataError, listed
 from bayes_ladder.spec.expressions import (
-    Col,
     Const,
     Expr,
-    Is,
     Matrix,
     Term,
     is_op,
@@ -24,33 +30,27 @@ from bayes_ladder.spec.expressions import (
     total,
     walk,
 )
+from bayes_ladder.spec.functions import BASES, is_test
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
 
 MAX_COLUMNS = 5_000
+_ANY_LEVEL = "any"
 Columns = list[tuple[str | None, Expr]]
 
 
-class Source(Protocol):
-    """What settling asks of a table, wherever it lives."""
-
-    def is_number(self, column: str) -> bool: ...
-    def levels(self, column: str) -> tuple[Any, ...]: ...
-    def mean(self, expr: Expr) -> float: ...
-    def count(self) -> int: ...
-
-
 def settle_terms(spec: Spec, source: Source) -> Spec:
-    parts = [part for used in spec.distributions for part in walk(*used.args)]
-    products = [part.children for part in parts if is_op(part, "matmul")]
-    observed = [_response(item, source) for item in spec.observed]
+    observed = [_with_response(item, source) for item in spec.observed]
     if observed != list(spec.observed):
         spec = Spec(*observed)
+    parts = [part for used in spec.distributions for part in walk(*used.args)]
+    products = [part.children for part in parts if is_op(part, "matmul")]
     spanned: dict[str, set[Any]] = {}
-    terms = {left: _code(left, source, spanned) for left, _ in products if isinstance(left, Term)}
+    written = dict.fromkeys(left for left, _ in products if isinstance(left, Term))
+    terms = {term: _code(term, source, spanned) for term in written}
     if products:
         spec = _multiplied(spec, tuple(products), tuple(terms.items()))
-    if any(is_op(part, "center") or is_op(part, "scale") for part in parts):
-        return spec.revised(lambda variable: variable, lambda expr: _standardise(expr, source))
+    if any(map(needs_table, parts)):
+        spec = spec.revised(lambda variable: variable, lambda expr: fitted_node(expr, source))
     return spec
 
 
@@ -96,49 +96,34 @@ def _multiplied(
     return spec.revised(reshape, multiply)
 
 
-def _response(item: Observed, source: Source) -> Observed:
-    if isinstance(item.column, str) and not source.is_number(item.column):
-        levels = source.levels(item.column)
-        if len(levels) != 2:
-            raise DataError(
-                f"Column {item.column!r} must hold 0 and 1, or exactly two labels, but it has "
-                f"{listed(levels)}. Recode it as 0 and 1."
-            )
-        return Observed(Is(item.column, levels[1], levels), item.likelihood)
-    settled = _fitted(item.response, source)
-    return item if settled == item.response else Observed(settled, item.likelihood)
-
-
-def _fitted(expr: Expr, source: Source) -> Expr:
-    inner = expr.with_children(tuple(_fitted(child, source) for child in expr.children))
-    return _standardise(inner, source) or inner
-
-
-def _standardise(expr: Expr, source: Source) -> Expr | None:
-    if not (is_op(expr, "center") or is_op(expr, "scale")):
-        return None
-    centred = expr.children[0] - _finite_mean(expr.children[0], source)
-    if is_op(expr, "center"):
-        return centred
-    rows = source.count()
-    variance = source.mean(centred**2) * rows / max(rows - 1, 1)
-    if not variance:
-        raise DataError(
-            f"{expr} is undefined, because {expr.children[0]} is the same in every row."
+def _with_response(item: Observed, source: Source) -> Observed:
+    """With its response settled, and the groups of new rows known to its dropped columns."""
+    aliases = tuple(
+        replace(
+            alias,
+            column=fitted(alias.column, source),
+            parts=tuple(fitted(part, source) for part in alias.parts),
         )
-    return centred / math.sqrt(variance)
+        for alias in item.aliases
+    )
+    return Observed(_response(item.response, source), item.likelihood, aliases)
 
 
-def _finite_mean(expr: Expr, source: Source) -> float:
-    mean = source.mean(expr)
-    if not math.isfinite(mean):
-        raise DataError(f"{expr} is infinite or undefined in some rows. Correct or remove them.")
-    return mean
+def _response(response: Expr, source: Source) -> Expr:
+    category = None if is_test(response) else category_of(response, source)
+    if category is None:
+        return fitted(response, source)
+    if len(category.levels) != 2:
+        raise DataError(
+            f"Column {category.name!r} must hold 0 and 1, or exactly two labels, but it has "
+            f"{listed(category.levels)}. Recode it as 0 and 1."
+        )
+    return category.indicators[1]
 
 
 def _polynomials(x: Expr, degree: int, source: Source) -> Columns:
     """Orthonormal polynomials as R's poly() gives them, by the three-term recurrence."""
-    x = x - _finite_mean(x, source)
+    x = x - finite_mean(x, source)
     rows, spread = source.count(), source.mean(x**2)
     before: Expr = Const(0.0)
     current: Expr = Const(1.0)
@@ -155,40 +140,47 @@ def _polynomials(x: Expr, degree: int, source: Source) -> Columns:
     return columns  # type: ignore[return-value]
 
 
-def _category(factor: Expr, source: Source) -> str | None:
-    if is_op(factor, "category"):
-        return str(factor.children[0])
-    return factor.name if isinstance(factor, Col) and not source.is_number(factor.name) else None
-
-
 def _code(term: Term, source: Source, spanned: dict[str, set[Any]]) -> Expr:
     """The columns of a term that earlier terms of its block do not already span."""
     done = spanned.setdefault(term.block, {(frozenset(), frozenset())} if term.intercept else set())
-    categories = [factor for factor in term.args if _category(factor, source)]
-    numeric = frozenset(term.args) - set(categories)
-    pieces: list[dict[Expr, bool]] = []  # each maps a factor to whether it keeps its baseline
+    categories = {f: found for f in term.args if (found := category_of(f, source))}
+    numeric = {f: _numeric_columns(f, source) for f in term.args if f not in categories}
+    choices: list[Any] = []
+    for piece in _pieces(term, list(categories), done):
+        coded = numeric | {f: categories[f].columns(full) for f, full in piece.items()}
+        parts = [coded.get(f, [(_ANY_LEVEL, None)]) for f in term.args]
+        if len(choices) + math.prod(map(len, parts)) > MAX_COLUMNS:
+            raise DataError(
+                f"The term {term} has over {MAX_COLUMNS:,} columns. A category with so many "
+                "levels belongs in a group term, such as (1 | g)."
+            )
+        choices += itertools.product(*parts)
+    exprs = [product(expr for _, expr in choice if expr is not None) for choice in choices]
+    if all(label is None for label, _ in choices[0]):
+        return exprs[0]
+    return Matrix(tuple(exprs), _labels(choices))
+
+
+def _labels(choices: list[Any]) -> tuple[str, ...]:
+    """The factors that a column does not involve are shown only if two labels would be alike."""
+    shown = [[(label, expr) for label, expr in choice if label is not None] for choice in choices]
+    short = tuple(", ".join(label for label, expr in row if expr is not None) for row in shown)
+    if len(set(short)) == len(short):
+        return short
+    return tuple(", ".join(label for label, _ in row) for row in shown)
+
+
+def _pieces(term: Term, categories: list[Expr], done: set[Any]) -> list[dict[Expr, bool]]:
+    """Products of categories that complete the span, each with whether it keeps its baseline."""
+    numeric = frozenset(Counter(f for f in term.args if f not in categories).items())
+    pieces: list[dict[Expr, bool]] = []
     for size in range(len(categories) + 1):
         for subset in itertools.combinations(categories, size):
             if (numeric, frozenset(subset)) not in done:
                 done.add((numeric, frozenset(subset)))
                 _absorb(pieces, dict.fromkeys(subset, False))
-    if not pieces:
-        raise DataError(f"The term {term} adds nothing to the terms before it. Remove it.")
-    columns: Columns = []
-    for piece in pieces:
-        parts = [_factor(f, piece.get(f), source) for f in term.args if f in piece or f in numeric]
-        if len(columns) + math.prod(map(len, parts)) > MAX_COLUMNS:
-            raise DataError(
-                f"The term {term} has over {MAX_COLUMNS:,} columns. A category with so many "
-                "levels belongs in a group term, such as (1 | g)."
-            )
-        for choice in itertools.product(*parts):
-            labels, exprs = zip(*choice)
-            named = [label for label in labels if label is not None]
-            columns.append((", ".join(named) if named else None, product(exprs)))
-    if len(columns) == 1 and columns[0][0] is None:
-        return columns[0][1]
-    return Matrix(tuple(expr for _, expr in columns), tuple(str(label) for label, _ in columns))
+    # The same term under another name leaves none; its columns are later dropped as redundant.
+    return pieces or [dict.fromkeys(categories, False)]
 
 
 def _absorb(pieces: list[dict[Expr, bool]], new: dict[Expr, bool]) -> None:
@@ -201,17 +193,10 @@ def _absorb(pieces: list[dict[Expr, bool]], new: dict[Expr, bool]) -> None:
     return pieces.append(new)
 
 
-def _factor(factor: Expr, full: bool | None, source: Source) -> Columns:
-    column = _category(factor, source)
-    if column is not None:
-        levels = source.levels(column)
-        if len(levels) < 2:
-            raise DataError(
-                f"Column {column!r} has one level, {levels[0]!r}, so its effect cannot be "
-                "estimated. Remove it from the formula."
-            )
-        return [(str(level), Is(column, level, levels)) for level in levels[0 if full else 1 :]]
+def _numeric_columns(factor: Expr, source: Source) -> Columns:
+    if not is_op(factor, *BASES):
+        return [(None, fitted(factor, source))]
+    x, degree = fitted(factor.children[0], source), int(number(factor.children[1]) or 1)
     if is_op(factor, "poly"):
-        x, degree = factor.children
-        return _polynomials(_fitted(x, source), int(number(degree) or 1), source)
-    return [(None, _fitted(factor, source))]
+        return _polynomials(x, degree, source)
+    return [(str(power), x**power if power > 1 else x) for power in range(1, degree + 1)]

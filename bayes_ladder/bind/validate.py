@@ -14,7 +14,7 @@ from bayes_ladder.bind.algebra import DATA, Link, content, link
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.errors import DataError
 from bayes_ladder.spec.distributions import Distribution
-from bayes_ladder.spec.expressions import Col, Const, Expr, Matrix, walk
+from bayes_ladder.spec.expressions import Col, Const, Expr, Lookup, Matrix, walk
 from bayes_ladder.spec.families import POSITIVE, UNIT, ranges
 from bayes_ladder.spec.nodes import Observed
 
@@ -72,7 +72,7 @@ def _data_parts(expr: Expr) -> Iterator[Expr]:
 def finite_rules(*exprs: Expr) -> Iterator[Rule]:
     for part in dict.fromkeys(part for expr in exprs for part in _data_parts(expr)):
         columns = dict.fromkeys(c for c in walk(part) if isinstance(c, Col) and c != part)
-        if columns or isinstance(part, Col):
+        if any(isinstance(inner, Col | Lookup) for inner in walk(part)):
             yield Rule(
                 (part, *columns), _not_finite, "It must be finite: correct the row or remove it."
             )

@@ -13,6 +13,8 @@ from bayes_ladder.bind.algebra import Element, is_linear_in_params
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.columns import gaps, needs_of
 from bayes_ladder.bind.frames import Frame
+from bayes_ladder.bind.redundancy import refuse_inestimable
+from bayes_ladder.bind.transforms import with_group_means
 from bayes_ladder.bind.validate import enforce, finite_rules, link_of, parameter_rules
 from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import SpecError, listed, warn
@@ -42,6 +44,8 @@ def new_rows(
 
     Each unseen label gets its own code past the end of its grouping.
     """
+    aliases = [alias for item in bound.spec.observed for alias in item.aliases]
+    exprs = [*exprs, *(part for alias in aliases for part in alias.exprs)]
     needs = needs_of(exprs)
     table = load(source, needs, encoding)
     missing = gaps(table, needs)
@@ -55,6 +59,8 @@ def new_rows(
             "results are NaN."
         )
     rows = table.take(complete).compact() if missing else table
+    rows = with_group_means(rows, exprs)
+    refuse_inestimable(aliases, Frame(rows))
     codes = {}
     for by, known in bound.layout.groupings.items():
         if set(by) <= set(needs.labels):

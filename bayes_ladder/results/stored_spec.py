@@ -11,13 +11,17 @@ from typing import Any
 from bayes_ladder.errors import SpecError
 from bayes_ladder.results.stored_values import from_json, to_json
 from bayes_ladder.spec.distributions import Distribution
-from bayes_ladder.spec.expressions import Apply, Col, Const, Is, Matrix, Op, Term
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
+from bayes_ladder.spec.expressions import Apply, Col, Const, Is, Label, Lookup, Matrix, Op, Term
+from bayes_ladder.spec.nodes import Alias, Hyper, Observed, Param, Spec
 
 # An Op's name is looked up in NumPy and PyTensor, so a file may use these and no others.
 OPERATIONS = frozenset({
     "add", "sub", "mul", "div", "pow", "neg", "matmul", "exp", "log", "log1p", "sqrt", "abs",
     "sin", "cos", "tanh", "invlogit", "softplus", "gammaln", "center", "scale", "category", "poly",
+    "expm1", "sign", "floor", "ceil", "round", "mod", "floor_divide", "tan", "arcsin", "arccos",
+    "arctan", "maximum", "minimum", "lt", "le", "gt", "ge", "eq", "among", "in", "and", "or", "not",
+    "ifelse", "mean", "median", "min", "max", "root_mean_square", "ave", "as_is",
+    "as_numeric", "relevel", "reorder", "sum_coded", "raw_poly",
 })  # fmt: skip
 
 
@@ -57,6 +61,15 @@ class SpecWriter:
                 return {"kind": "number", "value": to_json(value)}
             case Col(name):
                 return {"kind": "column", "name": name}
+            case Label(value):
+                return {"kind": "label", "value": value}
+            case Lookup(text, by, labels, values, default, args):
+                entries = to_json((text, by, labels, values, default))
+                return {"kind": "lookup", "entries": entries, "args": self._all(args)}
+            case Alias(name, _, _, weights, partners, slack):
+                relation = to_json((weights, partners, slack))
+                columns = self._all(part.exprs)
+                return {"kind": "alias", "name": name, "args": columns, "relation": relation}
             case _Levels(column, values):
                 return {"kind": "levels", "column": column, "values": to_json(values)}
             case Is(column, level, levels):
@@ -93,7 +106,8 @@ class SpecWriter:
                 return {"kind": "param", **common, "by": list(by), "correlation": joint}
             case Observed():
                 response, likelihood = self._all([part.response, part.likelihood])
-                return {"kind": "observed", "response": response, "likelihood": likelihood}
+                record = {"kind": "observed", "response": response, "likelihood": likelihood}
+                return record | ({"args": self._all(part.aliases)} if part.aliases else {})
             case Spec():
                 return {"kind": "spec", "observed": self._all(part.observed)}
         raise SpecError(
@@ -116,6 +130,13 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             return Const(from_json(value))
         case {"kind": "column", "name": name}:
             return Col(name)
+        case {"kind": "label", "value": value}:
+            return Label(value)
+        case {"kind": "lookup", "entries": entries}:
+            text, by, labels, values, default = from_json(entries)
+            return Lookup(text, by, labels, values, default, args)
+        case {"kind": "alias", "name": name, "relation": relation}:
+            return Alias(name, args[0], args[1:], *from_json(relation))
         case {"kind": "levels", "column": column, "values": values}:
             return _Levels(column, from_json(values))
         case {"kind": "indicator", "level": level, "levels": levels}:
@@ -137,7 +158,7 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             correlation = None if joint is None else parts[joint]
             return Param(name, parts[prior], record["by"], from_json(shape), correlation)
         case {"kind": "observed", "response": response, "likelihood": likelihood}:
-            return Observed(parts[response], parts[likelihood])
+            return Observed(parts[response], parts[likelihood], args)
         case {"kind": "spec", "observed": observed}:
             return Spec(*(parts[place] for place in observed))
     raise ValueError(f"unknown record {record}")

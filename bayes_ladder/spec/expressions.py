@@ -11,8 +11,15 @@ from typing import Any, dataclass_transform
 
 from bayes_ladder.errors import SpecError
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "pow": "**"}
-_BINDING = {"add": 1, "sub": 1, "mul": 2, "div": 2, "matmul": 2, "neg": 3, "pow": 4}
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "pow": "**",
+    "or": "|", "and": "&", **_COMPARISONS,
+}  # fmt: skip
+_BINDING = {
+    "or": -2, "and": -1, **dict.fromkeys(_COMPARISONS, 0),
+    "add": 1, "sub": 1, "mul": 2, "div": 2, "matmul": 2, "neg": 3, "pow": 4,
+}  # fmt: skip
 
 
 class Expr:
@@ -113,6 +120,16 @@ class Col(Expr):
 
 
 @node
+class Label(Expr):
+    """Quoted text, TRUE or FALSE in a formula that has not yet met a table."""
+
+    value: str | bool
+
+    def __str__(self) -> str:
+        return repr(self.value)
+
+
+@node
 class Is(Expr):
     """1 where a categorical column holds `level`; `levels` are all that it may hold."""
 
@@ -166,6 +183,25 @@ class Matrix(Compound):
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.args[:6]))}{', …' * (len(self.args) > 6)}]"
+
+
+@node
+class Lookup(Compound):
+    """A number for each label of the columns `by`; with several columns, a label is a tuple.
+
+    Any other label has the value `default`. If `args` holds an expression, it has that one's mean
+    over the label's rows instead. With neither, it is refused.
+    """
+
+    text: str
+    by: tuple[str, ...]
+    labels: tuple[Any, ...]
+    values: tuple[float, ...]
+    default: float | None = None
+    args: tuple[Expr, ...] = ()
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @node
@@ -267,8 +303,8 @@ def apply(fn: Callable[..., Any], *args: Any) -> Expr:
     return Apply(fn, tuple(map(as_expr, args)))
 
 
-def is_op(expr: Expr | None, name: str) -> bool:
-    return isinstance(expr, Op) and expr.name == name
+def is_op(expr: Expr | None, *names: str) -> bool:
+    return isinstance(expr, Op) and expr.name in names
 
 
 def number(expr: Expr | None) -> float | None:

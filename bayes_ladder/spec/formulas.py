@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from bayes_ladder.errors import SpecError, listed
 from bayes_ladder.spec.distributions import Distribution, default, distribution
-from bayes_ladder.spec.expressions import Col, Expr, Term, col, exp, total, walk
+from bayes_ladder.spec.expressions import Col, Expr, Term, col, exp, is_op, total, walk
+from bayes_ladder.spec.functions import CODINGS
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
 from bayes_ladder.spec.parser import Bar, Parsed, Terms, parse
 from bayes_ladder.spec.templates import Nominal, Priors, customised
@@ -56,12 +57,15 @@ def formula(
             raise SpecError(f"`{option}` goes with family {listed(suited)}, not {family!r}.")
     parts = [*_coefficients(parsed.fixed, reml), *_group_effects(parsed.bars), *parsed.offsets]
     predictor = total(parts + ([] if offset is None else [col(offset)]))
-    _check_response(parsed)
+    _check_response(parsed, family, columns["trials"])
     likelihood = _likelihood(family, predictor, **columns)
     return customised(Spec(Observed(parsed.response, likelihood)), priors, nominal)
 
 
-def _check_response(parsed: Parsed) -> None:
+def _check_response(parsed: Parsed, family: str, trials: Expr | None) -> None:
+    is_binary = family in ("bernoulli", "binomial") and trials is None
+    if is_op(parsed.response, *CODINGS) and not is_binary:
+        raise SpecError('The response is a category, which needs family="bernoulli".')
     if not any(isinstance(part, Col) for part in walk(parsed.response)):
         raise SpecError("The left of ~ must use a column of the table.")
     if any(expr == parsed.response for term in parsed.fixed.terms for _, expr in term):
@@ -88,8 +92,19 @@ def _coefficients(terms: Terms, reml: bool) -> Iterator[Expr]:
         yield variable if term is None else term @ variable
 
 
+def _distinct(bars: list[Bar]) -> list[Bar]:
+    """A group term that is written twice counts once, as any other term does."""
+    first: dict[tuple[object, ...], Bar] = {}
+    for bar in bars:
+        terms = frozenset(map(frozenset, bar.effects.terms))
+        key = (frozenset(bar.by), terms, bar.effects.intercept is False, bar.correlated)
+        first.setdefault(key, bar)
+    return list(first.values())
+
+
 def _group_effects(bars: list[Bar]) -> Iterator[Expr]:
-    seen: set[tuple[frozenset[str], str]] = set()
+    bars = _distinct(bars)
+    seen: dict[tuple[frozenset[str], frozenset[Expr]], bool] = {}
     named = [list(_named(bar.effects, f"bar {place}")) for place, bar in enumerate(bars)]
     for place, (bar, terms) in enumerate(zip(bars, named)):
         group = ":".join(bar.by)
@@ -102,12 +117,15 @@ def _group_effects(bars: list[Bar]) -> Iterator[Expr]:
         joint = bar.correlated and terms[-1][1] is not None
         correlation = Hyper(f"{group}_corr{suffix}", distribution("LKJCorr", eta=2))
         for name, term in terms:
-            if (frozenset(bar.by), name) in seen:
+            key = (frozenset(bar.by), frozenset(() if term is None else term.args))
+            if key in seen and (joint or seen[key]):
                 raise SpecError(
                     f"The effect {name}|{group} is in the formula twice. "
                     f"To leave the intercept out of a term, write (0 + x | {group})."
                 )
-            seen.add((frozenset(bar.by), name))
+            if key in seen:  # two independent copies of an effect add up to one
+                continue
+            seen[key] = joint
             spread = Hyper(f"{name}|{group}_sigma", default("spread"))
             prior = distribution("Normal", mu=0, sigma=spread)
             effect = Param(f"{name}|{group}", prior, bar.by, None, correlation if joint else None)

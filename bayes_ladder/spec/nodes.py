@@ -150,12 +150,33 @@ def variables_in(*exprs: Expr) -> list[Variable]:
     return list(dict.fromkeys(part for part in walk(*exprs) if isinstance(part, Variable)))
 
 
+@dataclass(frozen=True)
+class Alias:
+    """A formula's column that was dropped: in the fitted rows it was a weighted sum of `parts`.
+
+    The model speaks only of rows where that holds to within `slack`. `partners` names the
+    parts that matter.
+    """
+
+    name: str
+    column: Expr
+    parts: tuple[Expr, ...]
+    weights: tuple[float, ...]
+    partners: tuple[str, ...]
+    slack: float
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.column, *self.parts)
+
+
 @dataclass(frozen=True, repr=False)
 class Observed:
     """A column of the table and its likelihood."""
 
     column: str | Expr
     likelihood: Distribution
+    aliases: tuple[Alias, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.column, str | Expr) or variables_in(self.response):
@@ -308,7 +329,7 @@ class Spec:
                 done[expr.name] = change(expr if same else replace(expr, **fresh))  # type: ignore[type-var]
             return done[expr.name]
 
-        return Spec(*(Observed(o.column, o.likelihood.map(convert)) for o in self.observed))
+        return Spec(*(replace(o, likelihood=o.likelihood.map(convert)) for o in self.observed))
 
     def __repr__(self) -> str:
         lines = [("Hyper", self.hypers), ("Param", self.params), ("Observed", self.observed)]
