@@ -1,10 +1,8 @@
-"""Tables in engines and large files give the answers that pandas gives. All data are simulated."""
+"""Tables in engines give the answers that pandas gives. All data are simulated."""
 
-import gzip
 import os
 import subprocess
 import sys
-import warnings
 from itertools import product
 from pathlib import Path
 
@@ -21,7 +19,7 @@ from scipy import stats
 import bayes_ladder as bl
 from bayes_ladder.bind.sources import bind_source
 from bayes_ladder.errors import LadderWarning
-from bayes_ladder.tables import engine, load
+from bayes_ladder.tables import engine
 
 
 def simulated(size=1500, seed=0):
@@ -119,12 +117,6 @@ def in_memory():
         return fits[model, stair]
 
     return get
-
-
-@pytest.fixture
-def scan_everything(monkeypatch):
-    monkeypatch.setattr(load, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(load, "_SMALL_ROWS", 0)
 
 
 @pytest.mark.parametrize(
@@ -322,97 +314,6 @@ def test_other_models_collect_the_needed_columns_if_they_fit(kind, tmp_path, mon
         bind_source(bl.normal_normal("y", "z"), table)
 
 
-def outcome(path, **options):
-    """Each group's size and total, and the warnings; or what the error says about the cell."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            bound = bind_source(MEANS, path, **options)
-        except bl.DataError as error:
-            return str(error).partition("column 'y'")[2] or "another error"
-    frame, levels = bound.everything, bound.table.labels["g"].levels
-    sums = [frame.sums(("g",), len(levels), x) for x in (None, frame.data(bl.col("y")))]
-    return list(levels), np.round(sums, 6).tolist(), [str(w.message) for w in caught]
-
-
-PADDING = "a;1\nb;2\n" * 1100  # so that what follows lies beyond the first rows
-TEXTS = {
-    "labels stay text": "g,y\n007,1\n7,2\nNA,3\n 7\t,4\n,5\n7,n/a\n",
-    "title and blanks": 'Report\r\n\r\n G ,Y,note\r\na,1.5,"x\r\ny"\r\n\r\n,,\r\nb,2,\r\n',
-    "decimal commas": "g;y\na;1,5\nb;2,25\n" + PADDING + "b;1,234\n",
-    "late comma": "g;y\n" + PADDING + "a;1,5\nb;1.234,5\nb;−3\na;TRUE\n",
-    "thousands": 'g,y\na,"1,234.5"\nb,2\nb,"1 000"\n',
-    "ambiguous": "g;y\n" + PADDING + "a;1.234\n",
-    "two marks": "g;y\na;1,5\na;2,5\n" + PADDING + "a;1.5\n",
-    "stray": "g;y\n" + PADDING + "a;12 kg\n",
-    "underscore": "g;y\n" + PADDING + "a;1_000\n",
-    "ragged": "g;y\n" + PADDING + "a;1;2\n",
-    "short": "g;y\n" + PADDING + "a\n",
-    "open quote": "g;y\n" + PADDING + '"a;1\nb;2\n',
-    "trailing separators": "g,y\na,1,\nb,2,\n",
-    "space before a quote": 'y, g\n1, "a, b"\n2, "c"\n',
-    "marked": "\ufeffsep=;\ng;y\na;1\nb;2\n",
-    "no rows": "g,y\n",
-}
-
-
-@pytest.mark.parametrize("text", TEXTS)
-def test_scanned_text_follows_the_rules_of_a_small_file(text, tmp_path):
-    (tmp_path / "rows.csv").write_bytes(TEXTS[text].encode())
-    assert outcome(tmp_path / "*.csv") == outcome(tmp_path / "rows.csv")
-
-
-@pytest.mark.parametrize("text", ["g,y\na,1\n  \nb,2\n", "g,y\r\na,1\nb,2\r\nb,3\n"])
-def test_a_scan_refuses_irregular_lines(text, tmp_path):
-    (tmp_path / "rows.csv").write_bytes(text.encode())
-    with pytest.raises(bl.DataError, match="one kind of line end"):
-        bind_source(MEANS, tmp_path / "*.csv")
-
-
-def test_encodings_and_compression(tmp_path):
-    (tmp_path / "a.csv").write_bytes("g,y\n€,1\né,2\n".encode("cp1252"))
-    (tmp_path / "b.csv.gz").write_bytes(gzip.compress("g,y\n€,1\né,2\n".encode()))
-    wanted = ["é", "€"], [[1, 1], [2, 1]], []
-    assert outcome(tmp_path / "*.csv", encoding="cp1252") == outcome(tmp_path / "*.gz") == wanted
-
-
-def test_files_may_differ_in_layout_and_type(tmp_path):
-    for site, y in (("a", [1, 2]), ("b", [0.25, 0.5])):
-        (tmp_path / f"g={site}").mkdir()
-        pd.DataFrame({"y": y}).to_parquet(tmp_path / f"g={site}" / "rows.parquet")
-    (tmp_path / "1.csv").write_text("g,y\na,1\na,2\n")
-    (tmp_path / "2.csv").write_text("Y\tg\n0.25\tb\n0.5\tb\n")
-    wanted = ["a", "b"], [[2, 2], [3, 0.75]], []
-    assert outcome(tmp_path / "**/*.parquet") == outcome(tmp_path / "*.csv") == wanted
-    with pytest.raises(bl.DataError, match="No file matches"):
-        bind_source(MEANS, tmp_path / "*.tsv")
-
-
-@pytest.mark.parametrize("kind", ["csv", "parquet", "duckdb"])
-def test_names_and_paths_stay_text(kind, tmp_path, scan_everything):
-    y, g = 'y"); SELECT 1; --', "it's.g"
-    rows = ROWS[["y", "g"]].set_axis([y, g], axis=1)
-    path = tmp_path / f"it's [a]*.{kind}"
-    if kind != "duckdb":
-        getattr(rows, f"to_{kind}")(path, index=False)
-        getattr(rows, f"to_{kind}")(tmp_path / f"it's a.{kind}", index=False)
-    table = held_by(kind, rows, None) if kind == "duckdb" else path
-    bound = bind_source(bl.normal_normal(y, g), table)
-    assert (bound.table.size, bound.table.count) == (51, 1500)
-
-
-def test_a_scan_loads_no_extension(tmp_path):
-    from bayes_ladder.tables.scan import scan
-
-    def settings(opened):
-        names = ("autoinstall_known_extensions", "autoload_known_extensions")
-        asked = ", ".join(f"current_setting('{name}')" for name in names)
-        return opened.frame.to_native().project(asked).fetchall()[0]
-
-    ROWS.to_parquet(tmp_path / "a.parquet")
-    assert scan([tmp_path / "a.parquet"], load.Needs(("y",)), None, settings) == (False, False)
-
-
 def test_pandas_pays_for_no_engine():
     code = (
         "import sys, pandas as pd, bayes_ladder as bl\n"
@@ -453,13 +354,3 @@ def test_a_cluster_gives_the_pandas_answer_even_if_a_worker_is_lost(in_memory, t
             table = dd.from_map(read, range(6), fatal=fatal, meta=ROWS.iloc[:0])
             assert_same(bl.refit(in_memory(model), table), in_memory(model))
     assert int(Path(lost).read_text()) in workers - {os.getpid()}
-
-
-def test_rows_of_files_with_alternating_layouts_keep_the_order_of_their_paths(tmp_path):
-    for part in range(6):
-        lines = ["g,x,hit", *(f"g{row % 3},{4 * part + row},{row % 2}" for row in range(4))]
-        text = "\n".join(lines).replace(",", ",;"[part % 2])
-        (tmp_path / f"part{part}.csv").write_text(text + "\n")
-    spec = bl.formula("hit ~ x + (1 | g)", "bernoulli")
-    table = bind_source(spec, str(tmp_path / "part*.csv")).table
-    np.testing.assert_array_equal(table.numbers[bl.col("x")], np.arange(24))

@@ -15,7 +15,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bayes_ladder.errors import DataError, LadderWarning
-from bayes_ladder.tables.files import Dialect, find_dialect, read_file
+from bayes_ladder.tables import delimited
+from bayes_ladder.tables.load import load
+from bayes_ladder.tables.needs import Needs
 
 CLEAN = "g,y,note\n010,1.5,a\n10,-2.25,b\nNA,3,c\n"
 NAN = np.nan
@@ -43,6 +45,18 @@ def workbook(tmp_path):
         return tmp_path / "table.xlsx"
 
     return write
+
+
+def read_file(path, numbers=(), labels=(), either=(), encoding=None):
+    """As a frame. A column that is read in both ways has its numbers under "name as number"."""
+    table = load(path, Needs(tuple(numbers), tuple(labels), tuple(either)), encoding)
+    columns = {
+        key.name + " as number" * (key.name in table.labels): values
+        for key, values in table.numbers.items()
+    }
+    for name, coded in table.labels.items():
+        columns[name] = pd.Categorical.from_codes(coded.codes, coded.levels, coded.ordered)
+    return pd.DataFrame(columns, table.index)
 
 
 def read(path, **options):
@@ -148,18 +162,18 @@ def test_another_column_can_settle_the_decimal_mark(save):
         read_file(save("x\ty\n0,5\t1.234\n"), numbers=["x", "y"])
 
 
-def test_either_and_optional(save):
+def test_a_covariate_is_a_number_or_a_category(save):
     path = save("g,x,arm\n01,1,low\n1,NA,None\n2,3,0\n2,4,high\n")
-    frame = read_file(path, labels=["g"], either=["g", "x", "arm", "z"], optional=["z", "x"])
-    assert list(frame) == ["g", "g\0number", "x", "arm"]
+    frame = read_file(path, labels=["g"], either=["g", "x", "arm"])
+    assert list(frame) == ["g as number", "x", "g", "arm"]
     assert frame["g"].tolist() == ["01", "1", "2", "2"]
-    assert frame["g\0number"].tolist() == [1, 1, 2, 2]
+    assert frame["g as number"].tolist() == [1, 1, 2, 2]
     assert_array_equal(frame["x"], [1, NAN, 3, 4])
     assert frame["arm"].cat.categories.tolist() == ["0", "None", "high", "low"]
 
 
-def test_rows_are_counted_when_no_optional_column_is_there(save):
-    assert read_file(save(CLEAN), numbers=["z"], optional=["z"]).index.tolist() == [2, 3, 4]
+def test_rows_are_counted_when_no_column_is_needed(save):
+    assert read_file(save(CLEAN)).index.tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -216,9 +230,20 @@ def test_unreadable_files(save, tmp_path, name):
         read(tmp_path)
 
 
-def test_dialect_needs_only_the_start_of_the_file(save):
-    path = save(b"Title\n\nG; y;n\n" + "é;1;2\n".encode() * 700_000 + b"\xff")
-    assert find_dialect(path, ["g", "y"]) == Dialect(";", 2, ("G", "y", "n"))
+@pytest.mark.parametrize("size", range(24, 40))
+def test_blocks_may_end_anywhere(save, monkeypatch, size):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+    rows = "".join(f'{y}, "é\r\n""{y}""\r\n,"\r\n\r\n' for y in range(12))
+    frame = read(save("y,g\r\n" + rows))
+    assert frame["g"].tolist() == [f'é\n"{y}"\n,' for y in range(12)]
+    assert (frame["y"].tolist(), frame.index.tolist()) == ([*range(12)], [*range(2, 50, 4)])
+    for ending, message in [
+        (b"1,\xff", "byte 0xff"),
+        (b'1,"a\n2,b', "a quoted"),
+        (b"1", "'1' has"),
+    ]:
+        with pytest.raises(DataError, match=f"line 50: {message}"):
+            read(save(f"y,g\n{rows}".encode() + ending))
 
 
 def test_parquet_keeps_the_types_of_labels(tmp_path):
@@ -227,7 +252,7 @@ def test_parquet_keeps_the_types_of_labels(tmp_path):
         "G ": [2**60 + 1, None, 2**60],
         "y": [Decimal("1.5"), None, Decimal(2)],
         "day": days,
-        "arm": pa.array(["b ", "", "a"]).dictionary_encode(),
+        "arm": pa.array(["b ", "", "a"]),
         "won": [True, False, None],
         "dose": [0.5, NAN, None],
         "text": ["1", None, "x"],
@@ -239,7 +264,8 @@ def test_parquet_keeps_the_types_of_labels(tmp_path):
     assert frame["g"].cat.codes.tolist() == frame["arm"].cat.codes.tolist() == [1, -1, 0]
     assert frame["day"].tolist() == days
     assert frame["dose"].cat.codes.tolist() == [0, -1, -1]
-    assert_array_equal(frame[["y", "won"]].T, [[1.5, NAN, 2], [1, 0, NAN]])
+    assert_array_equal(frame["y"], [1.5, NAN, 2])
+    assert frame["won"].cat.codes.tolist() == [1, 0, -1]
     with pytest.raises(DataError, match="row 3, column 'text'"):
         read_file(path, numbers=["text"])
     with pytest.raises(DataError, match="not numbers"):
@@ -255,10 +281,41 @@ def test_excel(workbook):
     assert_array_equal(frame["y"], [0.125, 2, 1, NAN])
 
 
-@pytest.mark.parametrize(("cell", "message"), [("#DIV/0!", "not a number"), ("=1+1", "no saved")])
-def test_excel_cells_without_a_number(workbook, cell, message):
-    with pytest.raises(DataError, match=f"sheet 'data', row 3.*{message}"):
-        read(workbook(data=[["g", "y"], ["a", 1], ["b", cell]]))
+@pytest.mark.parametrize("kind", ["numbers", "labels", "either"])
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("#DIV/0!", "B3.*#DIV/0!"), ("#N/A", "B3.*#N/A"), ("=1+1", "B3 has no saved")],
+)
+def test_excel_cells_without_a_value(workbook, kind, cell, message):
+    path = workbook(data=[["other", "y"], [cell, 1], ["b", cell]])
+    with pytest.raises(DataError, match=f"sheet 'data', row 3, column 'y'.*{message}"):
+        read_file(path, **{kind: ["y"]})
+
+
+def rewritten(path, *changes):
+    """A copy of a workbook with some of its XML replaced."""
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(path.with_stem("new"), "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            for pattern, replacement in changes:
+                content = re.sub(pattern, replacement, content)
+            new.writestr(name, content)
+    return path.with_stem("new")
+
+
+def test_excel_zero_is_a_result_only_in_a_calculated_workbook(workbook):
+    path, zero = (
+        workbook(data=[["g", "y"], ["a", 0], ["b", "=B2"]]),
+        (rb"<v ?/>|<v></v>", b"<v>0</v>"),
+    )
+    with pytest.raises(DataError, match="B3 has no saved"):
+        read(rewritten(path, zero))
+    assert read(rewritten(path, zero, (b'fullCalcOnLoad="1"', b"")))["y"].tolist() == [0, 0]
+
+
+def test_a_spreadsheet_error_in_text_is_no_label(save):
+    with pytest.raises(DataError, match="'g' holds '#REF!'"):
+        read(save("g,y\na,1\n#REF!,2\n"))
 
 
 def test_excel_says_when_another_sheet_has_rows(workbook):
@@ -267,12 +324,9 @@ def test_excel_says_when_another_sheet_has_rows(workbook):
         assert read(path)["g"].tolist() == ["a"]
 
 
-def test_excel_rows_beyond_the_recorded_size(workbook, tmp_path):
+def test_excel_rows_beyond_the_recorded_size(workbook):
     path = workbook(data=[["g", "y"], ["a", 1], ["b", 2]])
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "new.xlsx", "w") as new:
-        for name in old.namelist():
-            new.writestr(name, old.read(name).replace(b"A1:B3", b"A1:B2"))
-    assert read(tmp_path / "new.xlsx")["y"].tolist() == [1, 2]
+    assert read(rewritten(path, (b"A1:B3", b"A1:B2")))["y"].tolist() == [1, 2]
 
 
 def test_empty_columns(save):

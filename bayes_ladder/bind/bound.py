@@ -156,7 +156,7 @@ class InMemory:
     frame: Frame
 
     def is_number(self, column: str) -> bool:
-        return Col(column) in self.frame.table.numbers
+        return self.frame.table.is_number(column)
 
     def levels(self, column: str) -> tuple[Any, ...]:
         return tuple(self.frame.table.labels[column].levels.tolist())

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayes_ladder.errors import DataError, listed, nearest
 from bayes_ladder.spec.expressions import Expr, Is, number
-from bayes_ladder.tables.table import locate
+from bayes_ladder.tables.labels import locate
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from bayes_ladder.errors import DataError
 from bayes_ladder.spec.expressions import Col, Expr, Is, Lookup, Term, is_op
 from bayes_ladder.spec.functions import is_text
 from bayes_ladder.spec.nodes import Observed, Param, Variable
-from bayes_ladder.tables.load import Needs
+from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table
 
 
@@ -18,6 +18,8 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
         "numbers": {},
         "labels": {},
         "either": dict.fromkeys(either),
+        "categories": {},
+        "binary": dict.fromkeys(either),
     }
     seen: set[str] = set()
 
@@ -25,7 +27,7 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
         if isinstance(expr, Col):
             found[kind][expr.name] = None
         elif isinstance(expr, Is):
-            found["labels"][expr.column] = None
+            found["categories"][expr.column] = None
         elif isinstance(expr, Variable):
             if expr.name not in seen:
                 seen.add(expr.name)
@@ -34,21 +36,22 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
                     visit(parent)
         else:
             if isinstance(expr, Lookup):
-                found["labels"] |= dict.fromkeys(expr.by)
+                found["labels" if expr.args else "categories"] |= dict.fromkeys(expr.by)
             for place, child in enumerate(expr.children):
                 visit(child, _kind_of_argument(expr, place))
 
     for expr in exprs:
         visit(expr)
-    return Needs(*(tuple(names) for names in found.values()))
+    found["labels"] |= found["categories"]
+    return Needs(**{kind: tuple(names) for kind, names in found.items()})  # type: ignore[arg-type]
 
 
 def _kind_of_argument(expr: Expr, place: int) -> str:
     """How a column is read if it is this argument of `expr`."""
-    if is_op(expr, "category") or (is_op(expr, "ave") and place > 0):
+    if is_op(expr, "ave") and place > 0:
         return "labels"
-    if any(map(is_text, expr.children)):
-        return "labels"
+    if is_op(expr, "category") or any(map(is_text, expr.children)):
+        return "categories"
     is_open = isinstance(expr, Term) or is_op(expr, "as_is", "as_numeric", "in")
     return "either" if is_open else "numbers"
 

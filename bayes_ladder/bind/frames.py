@@ -12,7 +12,8 @@ from bayes_ladder.bind.algebra import fold
 from bayes_ladder.bind.lookups import looked_up
 from bayes_ladder.errors import DataError, listed
 from bayes_ladder.spec.expressions import Expr, Is, Lookup
-from bayes_ladder.tables.table import Labels, Table, locate
+from bayes_ladder.tables.labels import locate
+from bayes_ladder.tables.table import Labels, Table
 
 By = tuple[str, ...]
 

@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayes_ladder.errors import DataError, listed
 from bayes_ladder.spec.expressions import Lookup
-from bayes_ladder.tables.table import Labels, Table, cells, locate
+from bayes_ladder.tables.labels import locate
+from bayes_ladder.tables.table import Labels, Table, cells
 
 
 def groups_in(lookup: Lookup, table: Table) -> tuple[Labels, np.ndarray]:

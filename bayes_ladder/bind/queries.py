@@ -117,7 +117,7 @@ class Queries:
         return float(values[len(values) // 2]) if len(values) else 0.0
 
     def is_number(self, column: str) -> bool:
-        return column in self.engine.numbers
+        return self.engine.is_number(column)
 
     def levels(self, column: str) -> tuple[Any, ...]:
         if column not in self._levels:

@@ -14,11 +14,18 @@ from bayes_ladder.errors import warn
 from bayes_ladder.spec.expressions import Is, walk
 from bayes_ladder.spec.nodes import Spec
 from bayes_ladder.tables.load import in_engine, load
+from bayes_ladder.tables.lookalikes import review_further_labels, review_labels
 from bayes_ladder.tables.table import Table, stack
 
 
 def bind_source(spec: Spec, source: Any, encoding: str | None = None) -> Bound:
     """A table in an engine is reduced there if the model allows, and else collected."""
+    bound = _bound(spec, source, encoding)
+    review_labels(bound.table)
+    return bound
+
+
+def _bound(spec: Spec, source: Any, encoding: str | None) -> Bound:
     if not isinstance(spec, Spec):
         return bind(spec, source, encoding)  # which says what is wrong
     found = in_engine(source, observed_needs(*spec.observed), encoding, lambda x: _fetch(spec, x))
@@ -38,7 +45,7 @@ def _fetch(declared: Spec, engine: Any) -> tuple[Spec, Table, list[str]]:
     from bayes_ladder.bind.queries import NeedsRows, Queries
     from bayes_ladder.bind.reduced import reduce_rows
 
-    if may_reduce(declared):
+    if engine.reducible and may_reduce(declared):
         with suppress(NeedsRows):
             queries = Queries(engine)
             spec = settle_terms(declared, queries)
@@ -50,7 +57,7 @@ def _fetch(declared: Spec, engine: Any) -> tuple[Spec, Table, list[str]]:
 
 def extended(old: Bound, source: Any, encoding: str | None = None) -> tuple[Table, tuple[str, ...]]:
     """The fitted rows with further ones, which are checked first, and the notes on both."""
-    needs = observed_needs(*old.spec.observed)
+    needs = observed_needs(*old.spec.observed).after(old.table)
     found = in_engine(source, needs, encoding, lambda engine: _fetch(old.spec, engine))
     _, fresh, notes = found or (old.spec, load(source, needs, encoding), [])
     if not fresh.size:
@@ -62,6 +69,7 @@ def extended(old: Bound, source: Any, encoding: str | None = None) -> tuple[Tabl
     for part in walk(item.response, *item.likelihood.args):
         if isinstance(part, Is) and fresh.frequency is not None:
             checked.everything.data(part)  # refuses a category that the fit has not seen
+    review_further_labels(old.table, checked.table)
     tables = [old.table, checked.table]
     # A reduced table holds expressions, such as log(x), in place of their columns.
     held = next((table.numbers for table in tables if table.frequency is not None), None)

@@ -158,6 +158,9 @@ def predict(
     prob: Prob = 0.9,
     quantiles: Annotated[str, _option("LIST", "Further quantiles, such as 0.5,0.99.")] = "",
     observed: Annotated[str | None, _option("COLUMN", "Which response, of several.")] = None,
+    unseen: Annotated[
+        str, _option("WHAT", "For a group that was not fitted: population (the default) or raise.")
+    ] = "population",
     model: Annotated[
         Path | None, _option("FILE.py", "The model again, if it has functions of its own.")
     ] = None,
@@ -179,7 +182,9 @@ def predict(
     fit = ladder[list(ladder)[-1] if stair is None else _stair(stair)]
     for note in fit.notes[:1] if fit.status == "unreliable" else ():
         warn(f"The saved fit is unreliable. {note}")
-    rows = fit.predict(file, prob, target, levels, observed=observed, encoding=encoding)
+    rows = fit.predict(
+        file, prob, target, levels, observed=observed, unseen=unseen, encoding=encoding
+    )
     output.deliver_rows(rows, as_json, out)
 
 

@@ -26,7 +26,7 @@ from bayes_ladder.results.quantities import Target, find_labels
 from bayes_ladder.spec.expressions import Expr, walk
 from bayes_ladder.stairs.roles import evidence_hypers
 from bayes_ladder.stairs.solution import stair_title
-from bayes_ladder.tables.table import as_text
+from bayes_ladder.tables.labels import meaning
 
 
 def exceeds(fit: Fit, name: str | None, threshold: Any, *, kind: str = "level") -> pd.Series:
@@ -295,7 +295,8 @@ def _fingerprints(fit: Fit, labels: list[str], reduced: bool) -> list[tuple[int,
         columns = [frame.column(item.response) + 0.0]
         for name in labels:
             coded = frame.table.labels[name]
-            columns.append(pd.util.hash_array(as_text(coded.levels).to_numpy(object))[coded.codes])
+            hashes = np.array([hash((meaning(label),)) for label in coded.levels.tolist()])
+            columns.append(hashes[coded.codes])
         rows = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
         found.append((frame.size, int(rows.to_numpy().sum())))
     return sorted(found)

@@ -26,6 +26,7 @@ from bayes_ladder.spec.families import TINY
 from bayes_ladder.spec.nodes import Observed, Spec
 from bayes_ladder.stairs.solution import Options, exactly
 from bayes_ladder.tables.load import load
+from bayes_ladder.tables.memory import in_rows
 from bayes_ladder.tables.table import Table
 
 _INVERSES: dict[str, Any] = {
@@ -110,7 +111,8 @@ def as_pandas(design: Any, loaded: Table) -> pd.DataFrame:
     if isinstance(design, pd.DataFrame):
         return design
     if isinstance(design, Mapping):
-        return pd.DataFrame({key: pd.Series(x).reset_index(drop=True) for key, x in design.items()})
+        rows = pd.RangeIndex(loaded.size) if loaded.index is None else loaded.index
+        return pd.DataFrame({key: in_rows(values, rows) for key, values in design.items()}, rows)
     if isinstance(design, str | os.PathLike):
         labels = {name: coded.levels[coded.codes] for name, coded in loaded.labels.items()}
         return pd.DataFrame(labels | {key.name: x for key, x in loaded.numbers.items()})  # type: ignore[attr-defined]

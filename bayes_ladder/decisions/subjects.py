@@ -10,7 +10,7 @@ from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import SpecError, listed
 from bayes_ladder.results.fit import Fit
 from bayes_ladder.results.posterior import Collapsed, Sampled
-from bayes_ladder.tables.table import locate
+from bayes_ladder.tables.labels import locate
 
 _SECTIONS = 20
 

@@ -258,10 +258,15 @@ class Fit:
         plug_in: bool = False,
         *,
         observed: str | None = None,
+        unseen: str = "population",
         encoding: str | None = None,
     ) -> pd.DataFrame:
         """A row for each row of `table`: the mean, an interval, and a column `q0.99` for each
-        quantile asked for, of a new observation or with `target="mean"` of its true mean."""
+        quantile asked for, of a new observation or with `target="mean"` of its true mean.
+
+        A group that was not fitted is predicted from the population, or refused with
+        `unseen="raise"`.
+        """
         levels = [
             probability(q, "quantiles")
             for q in np.atleast_1d(() if quantiles is None else quantiles).tolist()
@@ -271,7 +276,9 @@ class Fit:
             self.bound, self._known, None if plug_in else self.posterior, place, self.stair != "ml"
         )
         with progress("Predicting"):
-            return prediction.predict(predictor, table, probability(prob), target, levels, encoding)
+            return prediction.predict(
+                predictor, table, probability(prob), target, levels, encoding, unseen
+            )
 
     @property
     def draws_shape(self) -> tuple[int, int]:

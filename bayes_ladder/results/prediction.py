@@ -17,17 +17,20 @@ from bayes_ladder.bind.redundancy import refuse_inestimable
 from bayes_ladder.bind.transforms import with_group_means
 from bayes_ladder.bind.validate import enforce, finite_rules, link_of, parameter_rules
 from bayes_ladder.bind.values import Quantity, Values
-from bayes_ladder.errors import SpecError, listed, warn
+from bayes_ladder.errors import DataError, SpecError, listed, warn
 from bayes_ladder.marginals.route import spreads_of
 from bayes_ladder.numerics import laws
 from bayes_ladder.results import predictive
 from bayes_ladder.results.marginal import Mixture, Sample
 from bayes_ladder.results.posterior import BATCH, Conditional, Posterior, chance_for, spaced
 from bayes_ladder.spec.expressions import Expr
+from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
-from bayes_ladder.tables.table import Table, cells, locate
+from bayes_ladder.tables.lookalikes import review_further_labels
+from bayes_ladder.tables.table import Table, cells
 
 TARGETS = ("observation", "mean")
+UNSEEN = ("population", "raise")
 
 
 def which_observed(bound: Bound, observed: str | None) -> int:
@@ -38,7 +41,7 @@ def which_observed(bound: Bound, observed: str | None) -> int:
 
 
 def new_rows(
-    bound: Bound, source: Any, exprs: Sequence[Expr], encoding: str | None = None
+    bound: Bound, source: Any, exprs: Sequence[Expr], encoding: str | None, unseen: str
 ) -> tuple[Table, np.ndarray, Frame]:
     """The table, which of its rows are complete, and those as a frame in the fit's coding.
 
@@ -46,7 +49,7 @@ def new_rows(
     """
     aliases = [alias for item in bound.spec.observed for alias in item.aliases]
     exprs = [*exprs, *(part for alias in aliases for part in alias.exprs)]
-    needs = needs_of(exprs)
+    needs = needs_of(exprs).after(bound.table)
     table = load(source, needs, encoding)
     missing = gaps(table, needs)
     complete = np.flatnonzero(
@@ -59,6 +62,7 @@ def new_rows(
             "results are NaN."
         )
     rows = table.take(complete).compact() if missing else table
+    review_further_labels(bound.table, rows)
     rows = with_group_means(rows, exprs)
     refuse_inestimable(aliases, Frame(rows))
     codes = {}
@@ -66,9 +70,18 @@ def new_rows(
         if set(by) <= set(needs.labels):
             labels = cells([rows.labels[name] for name in by], by)
             places = locate(known.levels, labels.levels)
+            if unseen == "raise" and (places < 0).any():
+                raise _unseen_error(by, labels.levels[places < 0])
             places[places < 0] = len(known.levels) + np.arange((places < 0).sum())
             codes[by] = places[labels.codes]
     return table, complete, Frame(rows, codes)
+
+
+def _unseen_error(by: Sequence[str], labels: pd.Index) -> DataError:
+    return DataError(
+        f"The fit has no group {listed(labels.tolist())} of {':'.join(by)!r}. Correct the labels, "
+        'or pass unseen="population" to predict new groups from the population.'
+    )
 
 
 class Predictor:
@@ -218,10 +231,14 @@ def predict(
     target: str,
     quantiles: Sequence[float],
     encoding: str | None,
+    unseen: str,
 ) -> pd.DataFrame:
     if target not in TARGETS:
         raise SpecError(f"target must be 'observation' or 'mean', not {target!r}.")
-    table, complete, frame = new_rows(predictor.bound, source, predictor.uses(target), encoding)
+    if unseen not in UNSEEN:
+        raise SpecError(f"unseen must be 'population' or 'raise', not {unseen!r}.")
+    used = predictor.uses(target)
+    table, complete, frame = new_rows(predictor.bound, source, used, encoding, unseen)
     levels = [(1 - prob) / 2, (1 + prob) / 2, *quantiles]
     values = np.full((len(levels) + 1, table.size), np.nan)
     if frame.size:

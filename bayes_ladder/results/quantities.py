@@ -14,7 +14,7 @@ from bayes_ladder.bind.values import Quantity
 from bayes_ladder.errors import SpecError, listed, nearest
 from bayes_ladder.spec.expressions import Const, Expr, total
 from bayes_ladder.spec.nodes import Param, Variable, variables_in
-from bayes_ladder.tables.table import locate
+from bayes_ladder.tables.labels import locate
 
 KINDS = ("level", "effect")
 

@@ -1,7 +1,7 @@
 """A table that stays in its engine (lazy Polars, DuckDB or Dask) and answers queries there."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,12 @@ import psutil
 
 from bayes_ladder.errors import DataError
 from bayes_ladder.spec.expressions import Col
-from bayes_ladder.tables.load import Needs, load
-from bayes_ladder.tables.names import candidates, match_column
+from bayes_ladder.tables.cells import Cells
+from bayes_ladder.tables.coding import code_labels
+from bayes_ladder.tables.columns import to_table
+from bayes_ladder.tables.kinds import Reading, stored_numbers
+from bayes_ladder.tables.memory import read_memory
+from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table
 
 HEAD_ROWS = 2048
@@ -35,17 +39,32 @@ def most_rows(width: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Engine:
-    """`numbers` and `labels` map the model's `names` to the columns of `frame`.
+    """`numbers` and `labels` map the model's names to the columns of `frame`.
 
     Those columns have names of our own, so that no name of the user's can clash with a query's.
+    `categories` are the labels that a bare term takes as such. `restore` gives labels back what
+    the engine dropped, such as an order or a time zone; those in `declared` have a category's type.
     `files` gives each file's rows with their number in "row", when the table is a scan.
+    A table that is not `reducible` has its cells in `labels`, to be judged in memory.
     """
 
     frame: Any
-    names: tuple[str, ...]
+    needs: Needs
     numbers: dict[str, str]
     labels: dict[str, str]
+    categories: tuple[str, ...] = ()
+    restore: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    declared: frozenset[str] = frozenset()
+    padded: bool = False
+    reducible: bool = True
     files: Callable[[], Iterable[tuple[Path, Any]]] | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.needs.names
+
+    def is_number(self, name: str) -> bool:
+        return name in self.numbers and name not in self.categories
 
     def run(self, query: Any) -> Any:
         options = {"engine": "streaming"} if query.implementation.is_polars() else {}
@@ -53,23 +72,36 @@ class Engine:
 
     def table(self, rows: Any) -> Table:
         """The model's columns among some rows that have come back."""
-        numbers = {own: Col(name) for name, own in self.numbers.items() if own in rows.columns}
-        labels = {name: own for name, own in self.labels.items() if own in rows.columns}
-        found = load(rows, Needs(tuple(numbers), tuple(labels.values())))
+        numbers, labels = (
+            self._cells(rows, self.numbers, {}),
+            self._cells(rows, self.labels, self.restore),
+        )
+        if not self.reducible:
+            return to_table(labels, self.needs, None)
         return Table(
             len(rows),
-            {column: found.numbers[Col(own)] for own, column in numbers.items()},
-            {name: found.labels[own] for name, own in labels.items()},
+            {Col(name): stored_numbers(column) for name, column in numbers.columns.items()},
+            {name: code_labels(labels, name, self.needs) for name in labels.columns},
         )
+
+    def _cells(self, rows: Any, owns: dict[str, str], restore: Mapping[str, Any]) -> Cells:
+        found = {name: rows[own].to_native() for name, own in owns.items() if own in rows.columns}
+        found |= {name: restore[name](found[name]) for name in found.keys() & restore.keys()}
+        return replace(read_memory(found, list(found))[0], padded=self.padded)
 
     @cached_property
     def head(self) -> Table:
         """The first rows, or fewer."""
-        return self.table(self.run(_start(self.frame)))
+        return self.table(self.run(first_rows(self.frame)))
 
     def is_missing(self, own: str) -> Any:
-        column = nw.col(own)
-        return is_nan(column) if self._schema[own].is_float() else column.is_null()
+        column, kind = nw.col(own), self._schema[own]
+        if kind not in (nw.String, nw.Categorical, nw.Enum):
+            return is_nan(column) if kind.is_float() else column.is_null()
+        name = next((name for name, mine in self.labels.items() if mine == own), own)
+        words = self.needs.missing_words(name, name in self.declared)
+        text = column.cast(nw.String).str.strip_chars()
+        return column.is_null() | text.is_in(words) if words else column.is_null()
 
     @cached_property
     def _schema(self) -> Any:
@@ -121,44 +153,17 @@ def any_of(conditions: Sequence[Any]) -> Any:
     return any_of(conditions[:middle]) | any_of(conditions[middle:]) if middle else conditions[0]
 
 
-def _start(frame: Any) -> Any:
+def first_rows(frame: Any) -> Any:
     native = frame.to_native()
     if hasattr(native, "partitions"):  # Dask's head would visit every partition
         frame = nw.from_native(native.partitions[0])
     return frame.head(HEAD_ROWS)
 
 
-def own_names(needs: Needs, names: Iterable[str], is_text: Callable[[str], bool]) -> Any:
+def own_names(needs: Needs, reading: Reading) -> tuple[dict[str, str], dict[str, str]]:
     """Our names for the columns that are read as numbers, and for those read as labels."""
-    numbers, labels = {}, {}
-    for place, name in enumerate(names):
-        if name in needs.numbers or (name in needs.either and not is_text(name)):
-            numbers[name] = f"number{place}"
-        if name in needs.labels or name not in numbers:
-            labels[name] = f"label{place}"
-    return numbers, labels
-
-
-def open_frame(frame: Any, needs: Needs) -> Engine:
-    """From a lazy frame of Narwhals."""
-    schema = frame.collect_schema()
-    stored = {
-        name: match_column(name, schema.names())
-        for name in needs.names
-        if name not in needs.optional or candidates(name, schema.names())
-    }
-    texts = (nw.String, nw.Categorical, nw.Enum, nw.Binary)
-    numbers, labels = own_names(needs, stored, lambda name: schema[stored[name]] in texts)
-    for name in numbers:
-        kind = schema[stored[name]]
-        if not kind.is_numeric() and kind != nw.Boolean:
-            # Memory's rules name an offending value, and let through objects that are numbers.
-            load(_start(frame.select(stored[name])).collect(), Needs((name,)))
-            if kind != nw.Object:
-                raise DataError(f"Column {name!r} holds {kind}, not numbers. Convert it first.")
-    for name in labels:
-        if schema[stored[name]].is_nested():
-            raise DataError(f"Column {name!r} cannot serve as labels. Make it text.")
-    columns = [nw.col(stored[name]).cast(nw.Float64).alias(own) for name, own in numbers.items()]
-    columns += [nw.col(stored[name]).alias(own) for name, own in labels.items()]
-    return Engine(frame.select(columns or schema.names()[:1]), tuple(stored), numbers, labels)
+    places = list(enumerate(needs.names))
+    return (
+        {name: f"number{place}" for place, name in places if name in reading.numbers},
+        {name: f"label{place}" for place, name in places if name in reading.labels},
+    )

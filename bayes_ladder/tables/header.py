@@ -2,34 +2,22 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.tables.names import candidates, match_column
+from bayes_ladder.tables.names import candidates, match_columns
 
 SEARCHED_ROWS = 200
 _NUMERAL = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The names to read, of which those in `optional` may be absent."""
+def score(row: Sequence[str], names: Sequence[str]) -> int:
+    """How many of the names the row holds."""
+    return sum(bool(candidates(name, row)) for name in names)
 
-    names: tuple[str, ...]
-    optional: frozenset[str] = frozenset()
 
-    def score(self, row: Sequence[str]) -> tuple[int, int]:
-        """How many of the required names, and of all the names, the row holds."""
-        found = {name for name in self.names if candidates(name, row)}
-        return len(found - self.optional), len(found)
-
-    def positions(self, header: Sequence[str]) -> dict[str, int]:
-        """The column that each name means, leaving out absent optional names."""
-        return {
-            name: header.index(match_column(name, header))
-            for name in self.names
-            if name not in self.optional or candidates(name, header)
-        }
+def positions(header: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """The column that each name means."""
+    return {name: header.index(column) for name, column in match_columns(names, header).items()}
 
 
 def filled(row: Sequence[str]) -> int:
@@ -37,10 +25,10 @@ def filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> int:
-    """The first row with the most wanted names; if none has any, the first of the fullest."""
-    scores = [wanted.score(row) for row in rows]
-    if max(scores) > (0, 0):
+def find_header(rows: Sequence[Sequence[str]], names: Sequence[str]) -> int:
+    """The first row with most of the names; if none has any, the first of the fullest."""
+    scores = [score(row, names) for row in rows]
+    if max(scores):
         return scores.index(max(scores))
     widths = [filled(row) for row in rows]
     # One short of the fullest will do: the column of row names often has no heading.

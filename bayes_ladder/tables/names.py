@@ -1,6 +1,6 @@
 """Match the column that a spec names to the one that a table has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bayes_ladder.errors import DataError, listed, nearest
 
@@ -25,3 +25,16 @@ def match_column(name: str, available: Sequence[str]) -> str:
     raise DataError(
         f"The table has no column {name!r}. The nearest names are {nearest(name, available)}."
     )
+
+
+def match_columns(names: Iterable[str], available: Sequence[str]) -> dict[str, str]:
+    """The column that each name means. Two names never mean one column."""
+    meant: dict[str, str] = {}
+    for name in names:
+        column = match_column(name, available)
+        if meant.setdefault(column, name) != name:
+            raise DataError(
+                f"The model uses both {meant[column]!r} and {name!r}, but the table has only "
+                f"{column!r}. Add the other column, or spell the name one way."
+            )
+    return {name: column for column, name in meant.items()}

@@ -10,12 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Expr
+from bayes_ladder.spec.expressions import Col, Expr
+from bayes_ladder.tables.labels import appended, locate, merged_order, natural_order
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Each row's place in `levels`, or -1 where its label is missing."""
+    """Each row's place in `levels`, or -1 where its label is missing.
+
+    `ordered` says that the levels are in an order that the column declared.
+    """
 
     codes: np.ndarray
     levels: pd.Index
@@ -32,6 +36,16 @@ class Labels:
             return self
         recode = np.append(np.cumsum(used[:-1]) - 1, -1)
         return Labels(recode[self.codes], self.levels[used[:-1]], self.ordered)
+
+    def with_levels(self, places: Any) -> Labels:
+        """Only the levels at these places, in that order. Rows of the others become missing."""
+        recode = np.full(len(self.levels) + 1, -1)
+        recode[places] = np.arange(len(places))
+        return Labels(recode[self.codes], self.levels[places], self.ordered)
+
+    def in_natural_order(self) -> Labels:
+        order = natural_order(self.levels)
+        return self if (np.diff(order) > 0).all() else self.with_levels(order)
 
     def first_rows(self) -> np.ndarray:
         first = np.zeros(len(self.levels) + 1, np.intp)
@@ -54,30 +68,6 @@ def cells(parts: Sequence[Labels], names: Sequence[str]) -> Labels:
     return Labels(codes, pd.MultiIndex(levels, [p.codes[first] for p in parts], names=list(names)))
 
 
-def locate(levels: pd.Index, wanted: pd.Index) -> np.ndarray:
-    """Where each wanted label is among `levels`, or -1.
-
-    Files give labels as text, so 10 and "10" are the same label when the two sides differ in kind.
-    """
-    if isinstance(levels, pd.MultiIndex):
-        parts = [locate(a, b)[c] for a, b, c in zip(levels.levels, wanted.levels, wanted.codes)]
-        known = pd.MultiIndex.from_arrays(levels.codes)
-        return known.get_indexer(pd.MultiIndex.from_arrays(parts))
-    if is_text(levels) != is_text(wanted):
-        levels, wanted = as_text(levels), as_text(wanted)
-    return levels.get_indexer(wanted)
-
-
-def is_text(levels: pd.Index) -> bool:
-    return levels.inferred_type == "string"
-
-
-def as_text(levels: pd.Index) -> pd.Index:
-    if levels.dtype.kind == "f" and (levels % 1 == 0).all():
-        levels = levels.astype("int64")
-    return levels.astype(str)
-
-
 @dataclass(frozen=True, eq=False)
 class Table:
     """`numbers` is keyed by expression: a `Col`, or anything that an engine has computed.
@@ -97,6 +87,11 @@ class Table:
     def count(self) -> int:
         """How many of the user's rows this stands for."""
         return self.size if self.frequency is None else round(float(self.frequency.sum()))
+
+    def is_number(self, name: str) -> bool:
+        """Whether the column is a number as a bare term. Booleans are so only in arithmetic."""
+        labels = self.labels.get(name)
+        return Col(name) in self.numbers and not (labels and labels.levels.dtype == bool)
 
     def take(self, rows: np.ndarray) -> Table:
         return Table(
@@ -146,8 +141,8 @@ def _stack_labels(first: Labels, second: Labels) -> Labels:
     codes = np.concatenate([first.codes, np.append(places, -1)[second.codes]])
     if not len(fresh):
         return replace(first, codes=codes)
-    levels = first.levels
-    if is_text(levels) != is_text(fresh):
-        levels, fresh = as_text(levels), as_text(fresh)
-    order, levels = pd.factorize(levels.append(fresh), sort=not first.ordered)
-    return Labels(np.append(order, -1)[codes], levels, first.ordered)
+    both = Labels(codes, appended(first.levels, fresh), first.ordered)
+    if not first.ordered:
+        return both.in_natural_order()
+    declared = places.tolist() if second.ordered else []
+    return both.with_levels(merged_order(len(both.levels), [range(len(first.levels)), declared]))
