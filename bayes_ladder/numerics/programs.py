@@ -6,120 +6,94 @@ and on batches of η. Nothing is compiled, which spares each new model several s
 
 import functools
 import operator
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-# PyTensor switches global flags while it builds and rewrites graphs.
-GRAPH_LOCK = threading.RLock()
+from bayes_ladder.numerics.steps import GRAPH_LOCK, Step, step_for, whole_graph
+
+__all__ = [
+    "GRAPH_LOCK",
+    "Program",
+    "elementwise",
+    "gradients",
+    "is_elementwise",
+    "whole_powers_as_products",
+]
 
 
-def _softplus(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+class _NotScalars(Exception):
+    """The graph has a node that cannot be taken scalar by scalar."""
 
 
-def _where(condition: Any, yes: Any, no: Any) -> Any:
-    if not isinstance(condition, np.ndarray):
-        return yes if condition else no
-    return np.where(condition, yes, no)
+class _Tape:
+    """Steps over numbered slots: the inputs, then constants and results. No step is repeated."""
+
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self.memory: list[Any] = [None] * len(inputs)
+        self.steps: list[tuple[Step, tuple[int, ...], int]] = []
+        self._slots = {variable: place for place, variable in enumerate(inputs)}
+        self._known: dict[Any, int] = {}
+
+    def _slot(self, key: Any, value: Any = None) -> int:
+        if key not in self._known:
+            self._known[key] = len(self.memory)
+            self.memory.append(value)
+        return self._known[key]
+
+    def step(self, key: Any, function: Step, places: tuple[int, ...]) -> int:
+        if (key, places) not in self._known:
+            self.steps.append((function, places, self._slot((key, places))))
+        return self._known[key, places]
+
+    def find(self, variable: Any, dtype: str) -> int:
+        """The slot of a variable's value in a dtype."""
+        if variable in self._slots:
+            place = self._slots[variable]
+            if variable.dtype == dtype:
+                return place
+            return self.step(dtype, lambda x: np.asarray(x, dtype)[()], (place,))
+        if not hasattr(variable, "data"):  # a shared variable, whose value may change
+            raise _NotScalars
+        data = np.asarray(variable.data).astype(dtype)
+        key = (dtype, data.shape, data.tobytes())
+        return self._slot(key, tuple(data) if data.ndim else data[()])
+
+    def add(self, node: Any) -> None:
+        if (found := step_for(node)) is None:
+            raise _NotScalars
+        function, dtypes = found
+        key = (node.op, *(output.dtype for output in node.outputs))
+        place = self.step(key, function, tuple(map(self.find, node.inputs, dtypes)))
+        if len(node.outputs) == 1:
+            self._slots[node.outputs[0]] = place
+            return
+        for at, output in enumerate(node.outputs):
+            self._slots[output] = self.step(at, operator.itemgetter(at), (place,))
 
 
-def _both(first: Any, second: Any) -> Any:
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return np.logical_and(first, second)
-    return first and second
+def _recorded(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[_Tape, list[int]]:
+    """A tape for the graph, and the slots of its outputs, which are floats unless boolean."""
+    from pytensor.graph.traversal import toposort
 
-
-def _chained(function: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
-    return function if count == 2 else lambda *args: functools.reduce(function, args)
-
-
-# Operators are several times quicker than ufuncs on scalars.
-_VARIADIC: dict[str, Callable[[Any, Any], Any]] = {
-    "Add": operator.add,
-    "Mul": operator.mul,
-    "AND": _both,
-    "OR": np.logical_or,
-}
-_DIRECT: dict[str, Callable[..., Any]] = {
-    "Sub": operator.sub,
-    "TrueDiv": operator.truediv,
-    "Neg": operator.neg,
-    "Pow": operator.pow,
-    "GT": operator.gt,
-    "GE": operator.ge,
-    "LT": operator.lt,
-    "LE": operator.le,
-    "EQ": operator.eq,
-    "Invert": np.logical_not,
-    "Switch": _where,
-    "Second": lambda like, value: value,
-    "Identity": lambda x: x,
-    "Cast": lambda x: x * 1.0,
-    "Clip": np.clip,
-    "Softplus": _softplus,
-    "Log1mexp": lambda x: np.where(x < -0.69, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    # PyMC's checks on parameters: an impossible value has no density.
-    "MakeVector": lambda *conditions: conditions,
-    "All": lambda parts: functools.reduce(_both, parts) if isinstance(parts, tuple) else parts,
-    "ScalarFromTensor": lambda x: x,
-    "CheckParameterValue": lambda value, ok: _where(ok, value, np.float64(-np.inf)),
-}
-
-
-def _function(node: Any) -> Callable[..., Any]:
-    op = getattr(node.op, "scalar_op", node.op) if type(node.op).__name__ == "Elemwise" else node.op
-    name = type(op).__name__
-    if name in _VARIADIC:
-        function = _chained(_VARIADIC[name], len(node.inputs))
-    elif name in _DIRECT:
-        function = _DIRECT[name]
-    elif getattr(op, "nfunc_spec", None):
-        import scipy.special
-
-        path = op.nfunc_spec[0]
-        function = getattr(scipy.special if "scipy" in path else np, path.rsplit(".")[-1])
-    elif hasattr(op, "on_arrays"):
-        function = op.on_arrays
-    else:
-        function = np.vectorize(op.impl, otypes=[float])
-    if name in ("Add", "Sub", "Neg") and any(x.dtype == "bool" for x in node.inputs):
-        return lambda *args: function(*(arg * 1.0 for arg in args))
-    return function
+    tape = _Tape(inputs)
+    try:
+        for node in toposort(outputs, blockers=inputs):
+            tape.add(node)
+        return tape, [tape.find(x, "bool" if x.dtype == "bool" else "float64") for x in outputs]
+    except _NotScalars:
+        tape = _Tape(inputs)
+    whole = tape.step("whole", whole_graph(inputs, outputs), tuple(range(len(inputs))))
+    return tape, [tape.step(at, operator.itemgetter(at), (whole,)) for at in range(len(outputs))]
 
 
 class Program:
     """A function of arrays that broadcast together. Outputs may be smaller than that shape."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        from pytensor.graph.traversal import toposort
-
-        slots = {variable: place for place, variable in enumerate(inputs)}
-        self._memory: list[Any] = [None] * len(inputs)
-        known: dict[Any, int] = {}
-
-        def slot(key: Any, value: Any = None) -> int:
-            if key not in known:
-                known[key] = len(self._memory)
-                self._memory.append(value)
-            return known[key]
-
-        def find(variable: Any) -> int:
-            if variable in slots:
-                return slots[variable]
-            data = np.asarray(variable.data)
-            value = (data if data.dtype == bool else data.astype(float))[()]
-            return slot(repr(value), tuple(value) if data.ndim else value)
-
-        steps = []
-        for node in toposort(outputs, blockers=inputs):
-            key = (node.op, tuple(map(find, node.inputs)))
-            if key not in known:
-                steps.append((_function(node), key[1], slot(key)))
-            slots[node.outputs[0]] = known[key]
-        self._outputs = [find(variable) for variable in outputs]
+        tape, self._outputs = _recorded(inputs, outputs)
+        self._memory, steps = tape.memory, tape.steps
         last_use = {place: step for step, (_, places, _) in enumerate(steps) for place in places}
         self._steps = [
             (*step, tuple(p for p in step[1] if last_use[p] == at and p not in self._outputs))
@@ -187,4 +161,4 @@ def elementwise(fn: Callable[..., Any], count: int) -> Program:
 
     with GRAPH_LOCK:
         inputs = [pt.dscalar() for _ in range(count)]
-        return Program(inputs, [fn(*inputs)])
+        return Program(inputs, [pt.cast(fn(*inputs), "float64")])
