@@ -114,6 +114,8 @@ def test_predict_from_a_saved_ladder(run):
     lower = strict(run("predict", "fit.nc", "new.csv", "--stair", "2", "--json")[1])
     assert lower[0]["mean"] != pytest.approx(rows["mean"][0])
     assert lower[2] == {"line": 4, "mean": None, "lower": None, "upper": None}
+    status, _, err = run("predict", "fit.nc", "new.csv", "--unseen", "raise")
+    assert (status, "no group 'new' of 'Subject'" in err) == (1, True)
     assert "has no fit on stair 5" in run("predict", "fit.nc", "new.csv", "--stair", "5")[2]
 
 

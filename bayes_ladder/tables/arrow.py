@@ -22,7 +22,18 @@ def plain_column(name: str, column: pa.ChunkedArray) -> Any:
         raise DataError(f"Column {name!r} holds {kind}. Give each cell a single value.")
     if pa.types.is_null(kind) or pa.types.is_string_view(kind):
         return column.cast(pa.large_string())
+    if pa.types.is_interval(kind):
+        return _durations(column)
     return column.to_pandas() if isinstance(kind, pa.BaseExtensionType) else column
+
+
+def _durations(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """DuckDB's intervals, in which a month counts as 30 days."""
+    nanoseconds = [
+        span and (30 * span.months + span.days) * 86_400 * 10**9 + span.nanoseconds
+        for span in column.to_pylist()
+    ]
+    return pa.chunked_array([nanoseconds], pa.duration("ns"))
 
 
 def as_index(values: pa.Array) -> pd.Index:

@@ -110,10 +110,10 @@ class Dataset:
                 found[name] = partial(_in_order, common_order(self._orders[name]))
             elif name in self.declared:
                 found[name] = sorted_categorical
-            elif any(isinstance(kind, pa.ExtensionType) for kind in types):
+            elif any(map(_is_read_as_storage, types)):
                 if any(kind != types[0] for kind in types):
                     raise DataError(f"The files hold column {name!r} in different types. Use one.")
-                found[name] = partial(_as_extension, types[0])
+                found[name] = partial(_from_storage, types[0])
             elif types and all(getattr(kind, "tz", None) for kind in types):
                 found[name] = partial(_in_zone, types[0].tz)
         return found
@@ -134,7 +134,13 @@ def _in_order(order: pd.Index, values: pa.ChunkedArray) -> pd.Categorical:
     return found.set_categories(order.append(found.categories).unique())
 
 
-def _as_extension(kind: pa.ExtensionType, values: pa.ChunkedArray) -> Any:
+def _is_read_as_storage(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ExtensionType) or pa.types.is_duration(kind)
+
+
+def _from_storage(kind: pa.DataType, values: pa.ChunkedArray) -> Any:
+    if pa.types.is_duration(kind):
+        return values.cast(kind)
     return kind.wrap_array(values.cast(kind.storage_type)).to_pandas().array
 
 

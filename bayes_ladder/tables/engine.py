@@ -162,7 +162,7 @@ def first_rows(frame: Any) -> Any:
 
 def own_names(needs: Needs, reading: Reading) -> tuple[dict[str, str], dict[str, str]]:
     """Our names for the columns that are read as numbers, and for those read as labels."""
-    places = list(enumerate(needs.names))
+    places = list(enumerate(sorted(needs.names)))
     return (
         {name: f"number{place}" for place, name in places if name in reading.numbers},
         {name: f"label{place}" for place, name in places if name in reading.labels},

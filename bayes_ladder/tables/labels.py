@@ -39,6 +39,11 @@ _MOMENT = re.compile(
     r"\d{4}([-/])\d\d\1\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
 _DURATION = re.compile(r"-?\d+ days?(?:,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?)?")
+_REGIONAL_DATE = re.compile(r"(?:\d\d?[-/. ]\w+[-/. ]|[A-Za-z]+ \d\d?, )\d{4}")
+_DATE_STYLES = (
+    "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y",
+    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y",
+)  # fmt: skip
 
 type _Key = Callable[[Any], Hashable]
 
@@ -89,7 +94,7 @@ def _number(value: Any) -> int | float:
     if math.isfinite(value) and value == int(value):
         return int(value)
     value = float(value)
-    is_single = abs(value) < 2**24 and float(np.float32(value)) == value
+    is_single = abs(value) < 2**24 and math.isclose(np.float32(value), value, rel_tol=1e-14)
     return float(str(np.float32(value))) if is_single else value
 
 
@@ -132,17 +137,40 @@ def _matched(levels: list[Any], wanted: list[Any], places: np.ndarray, key: _Key
 
 
 def _by_meaning(levels: pd.Index, wanted: pd.Index, places: np.ndarray) -> np.ndarray:
-    sides = [levels.tolist(), wanted.tolist()]
-    places = _matched(sides[0], sides[1], places, spelling)
+    places = _matched(levels.tolist(), wanted.tolist(), places, spelling)
     if (places >= 0).all():
         return places
-    periods = [isinstance(side, pd.PeriodIndex) for side in (levels, wanted)]
-    if sum(periods) == 1:  # a source without periods holds their first moments
-        sides[periods.index(True)] = (levels if periods[0] else wanted).to_timestamp().tolist()
-    known, sought = (list(map(meaning, side)) for side in sides)
+    known, sought = _meanings(levels, wanted), _meanings(wanted, levels)
     if _has_zone(known) == _has_zone(sought):
         return _matched(known, sought, places, _itself)
     return _across_zones(known, sought, places)
+
+
+def _meanings(labels: pd.Index, others: pd.Index) -> list[Any]:
+    """What labels stand for, where that depends on their column and on the one that it meets."""
+    if isinstance(labels, pd.PeriodIndex) and not isinstance(others, pd.PeriodIndex):
+        # A source without periods holds their ordinals, or their first moments.
+        return (labels.asi8 if others.dtype.kind == "i" else labels.to_timestamp()).tolist()
+    readings = _as_dates(labels)
+    if len(readings) > 1 and isinstance(meaning(others[0]), pd.Timestamp):
+        raise DataError(
+            f"Dates such as {labels[0]!r} may have the day or the month first, so they cannot be "
+            "matched with those of the other table. Write them as YYYY-MM-DD."
+        )
+    is_dated = len(readings) == 1 and len(_as_dates(others)) < 2
+    return readings[0].tolist() if is_dated else list(map(meaning, labels.tolist()))
+
+
+def _as_dates(labels: pd.Index) -> list[pd.Index]:
+    """Each way to read all the labels as dates in a regional style."""
+    if not (len(labels) and is_text(labels) and _REGIONAL_DATE.fullmatch(labels[0].strip())):
+        return []
+    readings: list[pd.Index] = []
+    for style in _DATE_STYLES:
+        with suppress(ValueError):
+            dates = pd.to_datetime(labels.str.strip(), format=style)
+            readings += [] if any(map(dates.equals, readings)) else [dates]
+    return readings
 
 
 def _has_zone(meanings: list[Any]) -> bool:
@@ -174,6 +202,8 @@ def natural_order(levels: pd.Index) -> np.ndarray:
         if levels.is_monotonic_increasing:
             return np.arange(len(levels))
         return np.argsort(pd.factorize(levels, sort=True)[0])
+    if len(dates := _as_dates(levels)) == 1:
+        return dates[0].argsort()
     stored = as_arrow(levels)
     keys = {"text": spellings(stored), "stored": stored}
     numeric = pc.match_substring_regex(keys["text"], _NUMERAL)

@@ -1,4 +1,4 @@
-"""Warn of labels that are kept apart, but were probably meant to be one, or to be missing."""
+"""Warn of labels that were probably meant to be one, or to be no label at all."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from bayes_ladder.tables.labels import MISSING_WORDS, as_arrow, is_text, locate,
 from bayes_ladder.tables.table import Table
 
 _MOST_SHOWN = 4
+_TOTALS = ("total", "totals", "subtotal", "grand total")
 
 
 def review_labels(table: Table) -> None:
@@ -35,7 +36,14 @@ def _review(name: str, fresh: pd.Index, known: pd.Index) -> None:
             f"Column {name!r} has the label {listed(words)}, which is taken as a name like any "
             "other. If it means a missing value, leave those cells empty."
         )
-    if sets := _alike(text, len(known)):
+    folded = _folded(text)
+    totals = fresh[pc.is_in(folded, pa.array(_TOTALS, text.type)).to_numpy(False)[len(known) :]]
+    if len(totals):
+        warn(
+            f"Column {name!r} has the label {listed(totals)}. If its rows sum the others, delete "
+            "them, or they are counted twice."
+        )
+    if sets := _alike(folded, len(known)):
         labels = [*known.tolist(), *fresh.tolist()]
         shown = [" and ".join(_shown(labels[at]) for at in x[:3]) for x in sets[:_MOST_SHOWN]]
         more = f"; and {len(sets) - len(shown):,} more" if len(sets) > len(shown) else ""
@@ -57,10 +65,10 @@ def _written(labels: pd.Index) -> pa.Array:
     return pa.array(map(spelling, labels.tolist()), pa.large_string())
 
 
-def _alike(text: pa.Array, first_fresh: int) -> list[list[int]]:
+def _alike(folded: pa.Array, first_fresh: int) -> list[list[int]]:
     """The sets of places whose labels fold to the same text, if a fresh one is among them."""
-    encoded = _folded(text).dictionary_encode()
-    if len(encoded.dictionary) == len(text):
+    encoded = folded.dictionary_encode()
+    if len(encoded.dictionary) == len(folded):
         return []
     codes = encoded.indices.to_numpy()
     suspect = (np.bincount(codes)[codes] > 1) & np.isin(codes, codes[first_fresh:])
@@ -71,11 +79,11 @@ def _alike(text: pa.Array, first_fresh: int) -> list[list[int]]:
 
 
 def _folded(text: pa.Array) -> pa.Array:
-    """Without case, Latin accents, invisible marks, repeated spaces or a number's spare zeros."""
+    """Without case, Latin accents, invisible marks, or spare spaces, full stops and zeros."""
     if pc.string_is_ascii(text).false_count:
         text = pc.utf8_normalize(text, "NFKD")
         text = pc.replace_substring_regex(text, r"[\x{300}-\x{36f}\p{Cf}]", "")
-    text = pc.utf8_lower(text)
+    text = pc.ascii_rtrim(pc.utf8_lower(text), ".,;:")
     odd = pc.match_substring_regex(text, r"^[-+0.]|^\d+[.,e]|\s\s|\t")
     if not odd.true_count:
         return text
