@@ -265,3 +265,20 @@ def test_a_declared_category_called_na_stays_one_in_further_rows():
         fit = fitted("y ~ arm + (1 | g)", SMALL.assign(arm=pd.Categorical(regions)))
     assert np.isfinite(means(fit, SMALL.assign(arm=regions))).all()
     assert bl.update(fit, SMALL.assign(arm=regions)).bound.table.size == 2 * len(SMALL)
+
+
+@pytest.mark.parametrize("family", ["normal", "poisson"])
+@pytest.mark.parametrize(("late", "message"), [("{}", "mostly numbers"), ("2024-01-1{}", "dates")])
+def test_words_in_the_first_rows_do_not_hide_numbers_or_dates(late, message, family):
+    text = ["pending"] * 3000 + [late.format(row % 9) for row in range(90)]
+    table = pl.LazyFrame({"x": text, "y": np.arange(len(text)) % 7})
+    with pytest.raises(bl.DataError, match=f"'x' holds {message}"):
+        fitted("y ~ x", table, family)
+
+
+@pytest.mark.parametrize(
+    "words", [["inf", "sup"], ["false", "maybe", "true"], ["False", "None", "True"]]
+)
+def test_words_that_could_be_numbers_are_a_category_among_others(words):
+    fit = fitted("y ~ arm", SMALL.assign(arm=np.resize(words, len(SMALL))))
+    assert fit.spec.variables["arm"].shape == (tuple(words[1:]),)

@@ -51,7 +51,8 @@ def _fetch(declared: Spec, engine: Any) -> tuple[Spec, Table, list[str]]:
             spec = settle_terms(declared, queries)
             plan = plan_for(spec)
             if plan is not None:
-                return spec, *reduce_rows(queries, plan, partial(is_nearly_redundant, spec))
+                table, notes = reduce_rows(queries, plan, partial(is_nearly_redundant, spec))
+                return spec, engine.confirmed(table), notes
     return declared, engine.collect(), []
 
 

@@ -36,7 +36,7 @@ def code_labels(cells: Cells, name: str, needs: Needs) -> Labels:
         if needs.is_covariate(name):
             labels = _named_alike(labels)
         return labels if declared else labels.in_natural_order()
-    except (TypeError, pa.ArrowNotImplementedError) as error:
+    except (TypeError, UnicodeError, pa.ArrowNotImplementedError) as error:
         raise DataError(
             f"Column {name!r} cannot serve as labels ({error}). Make it text."
         ) from None

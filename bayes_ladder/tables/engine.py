@@ -15,7 +15,8 @@ from bayes_ladder.spec.expressions import Col
 from bayes_ladder.tables.cells import Cells
 from bayes_ladder.tables.coding import code_labels
 from bayes_ladder.tables.columns import to_table
-from bayes_ladder.tables.kinds import Reading, stored_numbers
+from bayes_ladder.tables.kinds import Reading, confirm_category, stored_numbers
+from bayes_ladder.tables.labels import is_text
 from bayes_ladder.tables.memory import read_memory
 from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table
@@ -84,6 +85,13 @@ class Engine:
             {name: code_labels(labels, name, self.needs) for name in labels.columns},
         )
 
+    def confirmed(self, table: Table) -> Table:
+        """A table with all the levels, if they bear out the categories of the first rows."""
+        for name in set(self.categories) - self.declared:
+            if is_text(levels := table.labels[name].levels):
+                confirm_category(name, levels)
+        return table
+
     def _cells(self, rows: Any, owns: dict[str, str], restore: Mapping[str, Any]) -> Cells:
         found = {name: rows[own].to_native() for name, own in owns.items() if own in rows.columns}
         found |= {name: restore[name](found[name]) for name in found.keys() & restore.keys()}
@@ -136,10 +144,12 @@ class Engine:
                 "reduced where the table lives: a template, or a formula of the normal family."
             )
         if not self.files:
-            return self.table(self.run(self.frame))
+            return self.confirmed(self.table(self.run(self.frame)))
         # One file at a time, since a union returns its parts in whatever order they finish.
         parts = [self.run(frame).drop("row") for _, frame in self.files()]
-        return replace(self.table(nw.concat(parts)), index=pd.RangeIndex(1, rows + 1))
+        return replace(
+            self.confirmed(self.table(nw.concat(parts))), index=pd.RangeIndex(1, rows + 1)
+        )
 
 
 def is_nan(values: Any) -> Any:

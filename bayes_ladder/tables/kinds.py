@@ -8,20 +8,21 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayes_ladder.errors import DataError
+from bayes_ladder.errors import DataError, listed
 from bayes_ladder.tables.cells import Cells, is_arrow, is_arrow_text
 from bayes_ladder.tables.coding import is_categorical
-from bayes_ladder.tables.labels import BOOLEANS, MISSING_WORDS
+from bayes_ladder.tables.labels import BOOLEANS, MISSING_WORDS, as_arrow
 from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.numerals import Numerals, decimal_marks, floats
 
-type Kind = Literal["number", "boolean", "text", "time", "label"]
+type Kind = Literal["number", "boolean", "text", "time", "label", "other"]
 
 _PANDAS_KINDS: dict[str, Kind] = {
     **dict.fromkeys(("floating", "integer", "mixed-integer-float", "decimal", "empty"), "number"),
     **dict.fromkeys(("string", "mixed", "mixed-integer"), "text"),
     **dict.fromkeys(("datetime64", "datetime", "date", "time", "period"), "time"),
     **dict.fromkeys(("timedelta64", "timedelta"), "time"),
+    **dict.fromkeys(("bytes", "interval"), "label"),
     "boolean": "boolean",
 }
 _MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
@@ -79,7 +80,7 @@ def _content(cells: Cells, name: str, required: bool) -> tuple[Kind, Numerals | 
     kind = _kind(column)
     if kind == "time":
         raise _holds_times(name, required)
-    if kind == "label" and required:
+    if kind == "other" or (kind == "label" and required):
         raise DataError(f"Column {name!r} must hold numbers. Convert it to numbers first.")
     if kind != "text":
         return kind, None
@@ -98,7 +99,7 @@ def _kind(column: Any) -> Kind:
     if not is_arrow(column):
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu":
             return "number"
-        return _PANDAS_KINDS.get(pd.api.types.infer_dtype(column, skipna=True), "label")
+        return _PANDAS_KINDS.get(pd.api.types.infer_dtype(column, skipna=True), "other")
     if is_arrow_text(column):
         return "text"
     stored, types = column.type, pa.types
@@ -153,7 +154,24 @@ def _is_only_words(text: pa.ChunkedArray) -> bool:
     if has_digits(text[:_FIRST_CELLS]):
         return False
     distinct = pa.chunked_array([pc.unique(text)])
-    return not has_digits(distinct) and Numerals(distinct).stray.sum() > len(distinct) / 2
+    if has_digits(distinct):
+        return False
+    numerals = Numerals(distinct)
+    has_truth = any(word in ("0", "1") for word in numerals.text.to_pylist())
+    return bool(numerals.stray.any()) or (has_truth and not _is_boolean(distinct))
+
+
+def confirm_category(name: str, levels: pd.Index) -> None:
+    """For a column that was taken for a category from its first rows alone."""
+    numerals = Numerals(pa.chunked_array([as_arrow(levels)]))
+    if _mostly_times(numerals.text):
+        raise _holds_times(name, required=False)
+    has_digit = pc.match_substring_regex(as_arrow(levels), r"\d").to_numpy(False)
+    if numerals.stray.any() and 2 * (has_digit & ~numerals.stray).sum() > len(levels):
+        raise DataError(
+            f"Column {name!r} holds mostly numbers, but also {listed(levels[numerals.stray])}. "
+            f"Correct or empty those cells, or if it holds categories, write C({name})."
+        )
 
 
 def _mostly_times(tidy: pa.ChunkedArray) -> bool:

@@ -65,6 +65,8 @@ def _from_narwhals(name: str, series: Any) -> Any:
         return _from_arrow(name, series.to_native())
     if not series.implementation.is_polars() or series.dtype == nw.Object:
         return _column(name, series.to_pandas())
+    if series.dtype in (nw.Int128, nw.UInt128):  # which Arrow lacks
+        series = series.cast(nw.String)
     column = _from_arrow(name, series.to_arrow())
     # Polars keeps a Categorical's levels in the order in which it met them; an Enum declares one.
     return sorted_categorical(column) if series.dtype == nw.Categorical else column
