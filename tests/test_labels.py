@@ -171,3 +171,10 @@ def test_decisions_and_saved_fits_know_the_same_labels(tmp_path):
     assert fit.draws(labels=[10.0, 1]).g.values.tolist() == ["010", "001"]
     assert bl.exceeds(fit, None, {10: 100, 2: -100, 1: 100}).round().tolist() == [0, 1, 0]
     assert len(bl.compare(fit, fitted([1.0, 2.0, 10.0]))) == 2
+
+
+def test_a_comparison_keeps_fitted_lookalikes_apart():
+    with pytest.warns(bl.LadderWarning, match="look alike"):
+        fit = bl.fit(bl.formula('y ~ I(g == "01")'), table_of(["01", "1"]), 1)
+    found = [fit.predict({"g": [label]}, plug_in=True)["mean"][0] for label in ("01", "1")]
+    assert found == pytest.approx([0.5, 10.5])

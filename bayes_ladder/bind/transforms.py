@@ -14,6 +14,7 @@ from bayes_ladder.bind.lookups import groups_in, looked_up
 from bayes_ladder.errors import DataError
 from bayes_ladder.spec.expressions import Col, Const, Expr, Label, Lookup, Op, call, is_op, walk
 from bayes_ladder.spec.functions import CODINGS, ORDERINGS, is_test, is_text, numeric
+from bayes_ladder.tables.labels import meaning
 from bayes_ladder.tables.table import Table
 
 
@@ -196,7 +197,11 @@ def _has_label(category: Category, wanted: list[Any]) -> Expr:
     )
     shown = ", ".join(map(repr, labels))
     text = f"{category.name} == {shown}" if len(labels) == 1 else f"{category.name} in [{shown}]"
-    return Lookup(f"({text})", (category.name,), tuple(labels), (1.0,) * len(labels), 0.0)
+    # A fitted "1" beside "01" is listed too, or in further rows it would be taken for "01".
+    meant = set(map(meaning, labels))
+    twins = [level for level in category.levels if level not in labels and meaning(level) in meant]
+    values = (1.0,) * len(labels) + (0.0,) * len(twins)
+    return Lookup(f"({text})", (category.name,), (*labels, *twins), values, 0.0)
 
 
 def _same_label(first: Category, second: Category) -> Expr:
