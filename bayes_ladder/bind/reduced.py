@@ -129,36 +129,40 @@ class _Moments:
     """Each cell's mean and covariance of the measures, with rows weighted by their precision.
 
     The sums are taken about one typical row or, with `local`, about each cell's smallest values.
-    They are in the coordinates z for which the measures are origin + `basis` z, if that is given.
+    Given a `basis`, they are of the coordinates z in which the measures are typical + `basis` z.
     """
 
     def __init__(
         self, queries: Queries, plan: Plan, local: bool, basis: np.ndarray | None = None
     ) -> None:
-        values = [queries.value(measure) for measure in plan.measures]
-        size, frame = len(values), None
+        values = measures = [queries.value(measure) for measure in plan.measures]
+        size, frame, watched = len(values), None, []
         origins: list[Any] = [queries.origin(measure) for measure in plan.measures]
-        if local:
-            frame, origins = _with_origins(queries, plan, values), _origins(size)
-        shifted = [value - origin for value, origin in zip(values, origins)]
-        self.basis = np.eye(size) if basis is None else basis
+        self.typical, self.basis, rows = np.array(origins), basis, queries.complete
         if basis is not None:
-            frame, shifted = _solved(frame, basis, shifted)
-        weighted, sums = shifted, {}
+            rows, values = _solved(rows, basis, [x - at for x, at in zip(measures, origins)])
+            watched = measures  # to know where they are constant, which z does not show exactly
+        if local:
+            frame = _with_origins(rows, queries.keys(plan), values + watched)
+            origins = _origins(size + len(watched))
+        weighted = shifted = [value - origin for value, origin in zip(values, origins)]
+        sums = {f"reach{i}": x - origins[size + i] for i, x in enumerate(watched)}
         if plan.amount is not None:
             error = queries.value(plan.amount)
             error = nw.when(error == math.inf).then(1.0).otherwise(error)
-            sums = {"weight": 1 / (error * error), "log_error": error.log()}
+            sums |= {"weight": 1 / (error * error), "log_error": error.log()}
             sums |= {f"plain{i}": x for i, x in enumerate(shifted)}
             weighted = [x * sums["weight"] for x in shifted]
         pairs = list(combinations_with_replacement(range(size), 2))
         sums |= {f"first{i}": x for i, x in enumerate(weighted)}
         sums |= {f"second{i}_{j}": weighted[i] * shifted[j] for i, j in pairs}
-        self.cells = cells = queries.cells(plan, sums, frame, _origin_names(size) if local else [])
+        kept_whole = _origin_names(len(origins)) if local else []
+        self.cells = cells = queries.cells(plan, sums, frame, kept_whole)
         _refuse_overflow(*cells.sums.values())
 
-        def stacked(prefix: str) -> np.ndarray:
-            return np.array([cells.sums[f"{prefix}{i}"] for i in range(size)]).T.reshape(-1, size)
+        def stacked(prefix: str, first: int = 0) -> np.ndarray:
+            columns = [cells.sums[f"{prefix}{first + i}"] for i in range(size)]
+            return np.array(columns).T.reshape(-1, size)
 
         self.weight = cells.sums.get("weight", cells.rows)
         self.origin = stacked("origin") if local else np.array(origins)
@@ -170,6 +174,18 @@ class _Moments:
         self.squares = np.einsum("cii->ci", second)
         self.covariance = second - self.mean[:, :, None] * self.mean[:, None, :]
         self.covariance[cells.rows == 1] = 0.0
+        self._still = (stacked("reach") if watched else self.squares) == 0
+        self._constants = stacked("origin", size) if watched else self.origin
+
+    def measures(self, cell: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """The measures at offsets from the cells' means. A constant one stays exactly as it is."""
+        origin, constants = (
+            np.broadcast_to(x, self.mean.shape) for x in (self.origin, self._constants)
+        )
+        found = origin[cell] + (self.mean[cell] + offsets)
+        if self.basis is not None:
+            found = self.typical + found @ self.basis.T
+        return np.where(self._still[cell], constants[cell], found)
 
     def is_accurate(self, responses: np.ndarray) -> bool:
         """The response's spread must survive within cells; a covariate's, over the whole table."""
@@ -218,9 +234,9 @@ def _origins(size: int) -> list[Any]:
     return [nw.col(name) for name in _origin_names(size)]
 
 
-def _with_origins(queries: Queries, plan: Plan, values: list[Any]) -> Any:
-    keys, names = [*queries.keys(plan), "all"], _origin_names(len(values))
-    rows = queries.complete.with_columns(all=nw.lit(0))
+def _with_origins(rows: Any, keys: list[str], values: list[Any]) -> Any:
+    keys, names = [*keys, "all"], _origin_names(len(values))
+    rows = rows.with_columns(all=nw.lit(0))
     smallest = rows.with_columns(**dict(zip(names, values))).group_by(keys)
     return rows.join(smallest.agg(nw.col(name).min() for name in names), on=keys)
 
@@ -253,7 +269,6 @@ def _normal_rows(plan: Plan, moments: _Moments) -> Table:
             - cells.sums["log_error"][~cells.silent].sum()
         )
         errors[~speaks] = np.inf
-    origin = np.broadcast_to(moments.origin, moments.mean.shape)[cell]
-    points = np.ascontiguousarray((origin + (moments.mean[cell] + offsets) @ moments.basis.T).T)
+    points = np.ascontiguousarray(moments.measures(cell, offsets).T)
     measures = dict(zip(plan.measures, points))
     return _table(plan, cells, cell, frequency, measures, errors, constant)

@@ -35,7 +35,10 @@ def without_redundancy(declared: Spec, spec: Spec, frames: Sequence[Frame]) -> S
     """
     for item, frame in zip(spec.observed, frames):
         refuse_inestimable(item.aliases, frame)
-    if spec == declared or not frames[0].size or len(columns := _loose_columns(spec)) == 0:
+    is_formula = any(isinstance(x, Term) for x in walk(*declared.observed[0].likelihood.args))
+    # A spec that was settled before may now have only a batch of further rows.
+    is_new = is_formula or spec.variables != declared.variables
+    if not (is_new and frames[0].size and (columns := _loose_columns(spec))):
         return spec
     values = [frames[0].column(column) for column in columns.values()]
     if not (found := dependences(values)):
@@ -43,7 +46,7 @@ def without_redundancy(declared: Spec, spec: Spec, frames: Sequence[Frame]) -> S
     parts, exprs = list(columns), list(columns.values())
     names = [element_name(spec.variables[part.name], part.index) for part in parts]
     aliases = tuple(_alias(each, names, exprs, values[each.column]) for each in found)
-    if not any(isinstance(part, Term) for part in walk(*declared.observed[0].likelihood.args)):
+    if not is_formula:
         raise DataError(
             f"The model has redundant columns: {_described(aliases)}. Remove them, or give their "
             "coefficients proper priors."
@@ -83,8 +86,13 @@ def is_nearly_redundant(spec: Spec, frame: Frame) -> bool:
     """Whether rows that were rebuilt from sums of squares may be too coarse to tell."""
     if any(item.aliases for item in spec.observed):
         return True
-    columns = [frame.data(column) for column in _loose_columns(spec).values()]
-    centred = [column - column.mean() for column in columns if np.ndim(column)]
+    columns = [x for x in _loose_columns(spec).values() if np.ndim(frame.data(x))]
+    # The blur follows a covariate's size in the whole table, even in cells where it is 0.
+    largest = {key: np.full(frame.size, np.abs(x).max()) for key, x in frame.table.numbers.items()}
+    reach = Frame(replace(frame.table, numbers=largest))
+    if any(np.abs(frame.data(x)).max() < _BLUR * np.abs(reach.data(x)).max() for x in columns):
+        return True
+    centred = [frame.data(x) - frame.data(x).mean() for x in columns]
     return bool(centred and dependences(centred, _BLUR))
 
 
