@@ -223,6 +223,7 @@ ENGINES = {"polars": lambda rows: pl.from_pandas(rows).lazy(), "duckdb": duckdb.
         ("0 + I(Days > 2 & z <= 2.5 | !late) * z + I(k %in% 1:3)", True),
         ("pmax(1, 2, z) + pmin(Days, k) + ifelse(z > 2, log(z - 2), 0) + I(z^2 - mean(z))", True),
         ('I(a == "q") * z + C(b, sum):Days + as.numeric(a)', True),
+        (f"I({' | '.join(f'k == {2 * i}' for i in range(12))}) + pmax(z{', k' * 20})", True),
         ('I(a == "q" & z > 2)', False),
         ("ave(z, Subject)", False),
         ("round(z) + offset(z - median(z))", False),

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -16,7 +16,7 @@ from bayes_ladder.bind.frames import ONE_ROW, Frame
 from bayes_ladder.bind.plan import Plan
 from bayes_ladder.bind.validate import rules, silence
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Col, Const, Expr, Is, Lookup, is_op, walk
+from bayes_ladder.spec.expressions import Col, Const, Expr, Is, Lookup, Op, call, is_op, walk
 from bayes_ladder.tables.engine import Engine, any_of, is_nan, most_rows
 from bayes_ladder.tables.table import Table
 
@@ -41,25 +41,34 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     return _unless_undefined([test], nw.when(test != 0).then(yes).otherwise(no))
 
 
-def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def better(a: Any, b: Any) -> Any:
-        if not isinstance(wins := beats(a, b), nw.Expr):
-            return a if wins else b
-        return nw.when(wins).then(a).otherwise(b)
+def _extreme(across: Callable[..., Any], bound: str) -> Callable[..., Any]:
+    def extreme(*args: Any) -> Any:
+        found = across(*(x for x in args if isinstance(x, nw.Expr)))
+        for limit in (x for x in args if not isinstance(x, nw.Expr)):  # Dask takes only columns
+            found = found.clip(**{bound: limit})
+        return _unless_undefined(args, found)
 
-    return lambda *args: _unless_undefined(args, reduce(better, args))
+    return extreme
 
 
+def _truth(expr: Expr) -> Expr:
+    return expr if is_op(expr, *_TESTS, *_LOGIC) else 1 - call("eq", expr, 0)
+
+
+# As arithmetic on 0 and 1, which passes NaN on and uses each argument once, however long the chain.
+_LOGIC: dict[str, Callable[..., Any]] = {
+    "and": operator.mul,
+    "or": lambda a, b: 1 - (1 - a) * (1 - b),
+    "not": lambda x: 1 - x,
+}
+_TESTS = ("lt", "le", "gt", "ge", "eq", "among")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: operation(name) for name in ("add", "sub", "mul", "div", "pow")},
     **{name: _test(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq")},
-    "and": _test(lambda a, b: (a != 0) & (b != 0)),
-    "or": _test(lambda a, b: (a != 0) | (b != 0)),
-    "not": _test(lambda x: x == 0),
     "among": _test(lambda x, *choices: any_of([x == choice for choice in choices])),
     "ifelse": _ifelse,
-    "maximum": _extreme(operator.gt),
-    "minimum": _extreme(operator.lt),
+    "maximum": _extreme(nw.max_horizontal, "lower_bound"),
+    "minimum": _extreme(nw.min_horizontal, "upper_bound"),
     "log1p": lambda x: nw.when(x.abs() < 1e-5).then(x - x * x / 2).otherwise((x + 1).log()),
     "tanh": lambda x: nw.when(x.abs() < 1e-5).then(x).otherwise(1 - 2 / ((x * 2).exp() + 1)),
     "invlogit": lambda x: 1 / ((x * -1).exp() + 1),
@@ -102,6 +111,8 @@ class Queries:
             return float(ONE_ROW.data(expr))
         if isinstance(expr, Col):
             return nw.col(self.engine.numbers[expr.name])
+        if isinstance(expr, Op) and expr.name in _LOGIC:
+            return _LOGIC[expr.name](*(self.value(_truth(child)) for child in expr.children))
         if not is_op(expr, *_METHODS, *_FUNCTIONS):
             raise NeedsRows
         name, args = expr.name, [self.value(child) for child in expr.children]  # type: ignore[attr-defined]
