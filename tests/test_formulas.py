@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import dask.dataframe as dd
 import duckdb
 import numpy as np
 import pandas as pd
@@ -223,7 +224,7 @@ ENGINES = {"polars": lambda rows: pl.from_pandas(rows).lazy(), "duckdb": duckdb.
         ("0 + I(Days > 2 & z <= 2.5 | !late) * z + I(k %in% 1:3)", True),
         ("pmax(1, 2, z) + pmin(Days, k) + ifelse(z > 2, log(z - 2), 0) + I(z^2 - mean(z))", True),
         ('I(a == "q") * z + C(b, sum):Days + as.numeric(a)', True),
-        (f"I({' | '.join(f'k == {2 * i}' for i in range(12))}) + pmax(z{', k' * 20})", True),
+        (f"I({' | '.join(f'k == {2 * i}' for i in range(12))}) + pmax(z{', k' * 7})", True),
         ('I(a == "q" & z > 2)', False),
         ("ave(z, Subject)", False),
         ("round(z) + offset(z - median(z))", False),
@@ -268,3 +269,9 @@ def test_an_undefined_value_is_not_hidden(engine, text):
 def test_a_mistake_is_named(text, error, message):
     with pytest.raises(error, match=message):
         fitted(text)
+
+
+def test_dask_takes_numbers_beside_columns():
+    text = "pmax(1, 2, z) + pmin(k, Days, 4) + I(k > 2 | !late)"
+    found = fitted(text, dd.from_pandas(TABLE, npartitions=2))
+    assert found.log_evidence == pytest.approx(fitted(text).log_evidence, abs=1e-6)

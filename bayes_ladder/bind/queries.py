@@ -41,14 +41,17 @@ def _ifelse(test: Any, yes: Any, no: Any) -> Any:
     return _unless_undefined([test], nw.when(test != 0).then(yes).otherwise(no))
 
 
-def _extreme(across: Callable[..., Any], bound: str) -> Callable[..., Any]:
-    def extreme(*args: Any) -> Any:
-        found = across(*(x for x in args if isinstance(x, nw.Expr)))
-        for limit in (x for x in args if not isinstance(x, nw.Expr)):  # Dask takes only columns
-            found = found.clip(**{bound: limit})
-        return _unless_undefined(args, found)
+def _extreme(beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def best(args: Sequence[Any]) -> Any:
+        """By halves, since each round repeats its two sides in the query."""
+        if not (middle := len(args) // 2):
+            return args[0]
+        a, b = best(args[:middle]), best(args[middle:])
+        if not isinstance(wins := beats(a, b), nw.Expr):
+            return a if wins else b
+        return nw.when(wins).then(a).otherwise(b)
 
-    return extreme
+    return lambda *args: _unless_undefined(args, best(args))
 
 
 def _truth(expr: Expr) -> Expr:
@@ -67,8 +70,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _test(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq")},
     "among": _test(lambda x, *choices: any_of([x == choice for choice in choices])),
     "ifelse": _ifelse,
-    "maximum": _extreme(nw.max_horizontal, "lower_bound"),
-    "minimum": _extreme(nw.min_horizontal, "upper_bound"),
+    "maximum": _extreme(operator.gt),
+    "minimum": _extreme(operator.lt),
     "log1p": lambda x: nw.when(x.abs() < 1e-5).then(x - x * x / 2).otherwise((x + 1).log()),
     "tanh": lambda x: nw.when(x.abs() < 1e-5).then(x).otherwise(1 - 2 / ((x * 2).exp() + 1)),
     "invlogit": lambda x: 1 / ((x * -1).exp() + 1),
