@@ -10,10 +10,12 @@ import numpy as np
 
 from bayes_ladder.bind.algebra import Element, Link, NotScalar, scalar, scalars, weights
 from bayes_ladder.bind.columns import complete_rows, needs_of, observed_needs
+from bayes_ladder.bind.coordinates import Coordinates
 from bayes_ladder.bind.defaults import Scales, settle_priors
 from bayes_ladder.bind.frames import ONE_ROW, By, Frame
 from bayes_ladder.bind.layout import Layout
 from bayes_ladder.bind.redundancy import dropped_notes, without_redundancy
+from bayes_ladder.bind.standardise import standardise
 from bayes_ladder.bind.terms import settle_terms
 from bayes_ladder.bind.validate import enforce, finite_rules, link_of, rules, silence
 from bayes_ladder.errors import DataError, SpecError, warn
@@ -72,6 +74,10 @@ class Bound:
             except NotScalar:
                 continue
         return found
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.layout, self.priors)
 
     @cached_property
     def chained_priors(self) -> dict[Element, Distribution]:
@@ -137,7 +143,10 @@ class Bound:
             if part and not part.by and self.spec.supports[part.name] == (-np.inf, np.inf)
         }
         intercept = next((part for part, column in free.items() if number(column) == 1), None)
-        means = {p: self.frames[0].mean(c) for p, c in free.items() if number(c) is None}
+        frame = self.frames[0]
+        means = {p: frame.mean(c) for p, c in free.items() if number(c) is None}
+        # A standard column is centred already, to rounding.
+        means = {p: m for p, m in means.items() if abs(m) > 1e-6 * abs(frame.data(free[p])[0])}
         return (intercept, means) if intercept and means else None
 
 
@@ -203,12 +212,8 @@ def assemble(
     )
     spec = without_redundancy(declared, spec, frames)
     notes = [*notes, *dropped_notes(spec)]
-    if any(variable.prior.is_default for variable in spec.variables.values()):
-        try:
-            scales = Scales(spec.observed[0], frames[0], groupings)
-        except NotScalar:
-            raise SpecError("Default priors do not reach through apply(). Give priors.") from None
-        spec = settle_priors(spec, scales)
+    if not declared.is_settled:
+        spec = _with_defaults(spec, frames[0], groupings)
     for item in spec.observed:
         if isinstance(item.column, Is):
             notes = [*notes, f"In {item.name!r}, {item.column.level!r} counts as success."]
@@ -217,6 +222,17 @@ def assemble(
     for param in spec.params:
         check_group_level(bound, param)
     return bound
+
+
+def _with_defaults(spec: Spec, frame: Frame, groupings: dict[By, Labels]) -> Spec:
+    """In standard coordinates, on which the default priors are then set."""
+    defaults = any(variable.prior.is_default for variable in spec.variables.values())
+    try:
+        if frame.size:
+            spec = standardise(spec, Scales(spec.observed[0], frame, groupings))
+        return settle_priors(spec, Scales(spec.observed[0], frame, groupings)) if defaults else spec
+    except NotScalar:
+        raise SpecError("Default priors do not reach through apply(). Give priors.") from None
 
 
 def _informative(observed: Observed, frame: Frame) -> Frame:

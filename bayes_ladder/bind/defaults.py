@@ -5,8 +5,9 @@ and an InverseGamma(1, b) on those is an exponential on τ².
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from bayes_ladder.bind.frames import By, Frame
 from bayes_ladder.bind.validate import known_error, link_of
 from bayes_ladder.errors import DataError, SpecError
 from bayes_ladder.spec.distributions import Distribution, distribution
-from bayes_ladder.spec.expressions import Const, Expr, number, total
-from bayes_ladder.spec.nodes import Observed, Spec, Variable, variables_in
+from bayes_ladder.spec.expressions import Const, Expr, as_expr, number
+from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
 from bayes_ladder.tables.table import Labels
+
+# The default for a correlation whose spreads do not all have default priors.
+_PLAIN_CORRELATION = distribution("LKJCorr", eta=2)
 
 
 class Scales:
@@ -41,10 +45,13 @@ class Scales:
 
     @cached_property
     def row_weights(self) -> np.ndarray | None:
-        """With known errors each group counts once, and its rows by their precision."""
-        error = known_error(self.observed.likelihood)
+        """A row counts once for each trial. With known errors each group counts once, and its
+        rows by their precision."""
+        error, frequency = known_error(self.observed.likelihood), self.frame.frequency
+        if self.is_binomial and np.ndim(self.amounts):
+            return self.amounts if frequency is None else self.amounts * frequency
         if error is None:
-            return self.frame.frequency
+            return frequency
         precision = self.frame.column(error) ** -2.0
         by, groups = self.finest
         share = precision / self.frame.sums(by, groups, precision)[self.frame.codes.get(by, 0)]
@@ -98,6 +105,10 @@ class Scales:
         mean, spread = self.moments(self.columns.get(part, Const(1.0)))
         return spread or abs(mean) or 1.0
 
+    def length(self, part: Element) -> float:
+        """The root mean square of a column."""
+        return math.hypot(*self.moments(self.columns.get(part, Const(1.0)))) or 1.0
+
     def scatter(self) -> float:
         """A generous τ²: the moment estimate, plus a typical group's noise up to a spread that
         is as large as the rate itself."""
@@ -115,77 +126,130 @@ class Scales:
         return min(relative, 0.9) / (1 - min(relative, 0.9)) if self.is_binomial else relative
 
 
+def correlated_params(spec: Spec) -> dict[Hyper, list[Param]]:
+    """The Params of each block whose correlation is estimated."""
+    blocks: dict[Hyper, list[Param]] = {}
+    for param in spec.params:
+        if isinstance(param.correlation, Hyper):
+            blocks.setdefault(param.correlation, []).append(param)
+    return blocks
+
+
+def has_default_spread(param: Variable) -> bool:
+    spread = param.prior.usual.get("sigma")
+    return isinstance(spread, Hyper) and spread.prior.is_default
+
+
+def with_plain_correlation(variable: Any) -> Any:
+    """The one default prior that needs no data."""
+    is_default = variable.prior.name == "default correlation"
+    return replace(variable, prior=_PLAIN_CORRELATION) if is_default else variable
+
+
 def settle_priors(spec: Spec, scales: Scales) -> Spec:
     if not scales.frame.size:
         raise DataError(
             "No row carries information (no trials, no exposure or infinite errors), so default "
             "priors cannot be set. Give them with priors=."
         )
-    centre, size = scales.response
-    wide = (5.0 if scales.is_plain else 2.5) * size
+    defaults = _Defaults(spec, scales)
 
-    def each(variable: Variable, value: Any) -> Any:
-        values = [value(part) for part in scalars(variable).flat]
-        return values if variable.shape else values[0]
-
-    def spread(hyper: Variable) -> Distribution:
-        owner = next(p for p in spec.params if hyper in variables_in(*p.prior.args))
-        reach = 1.0
-        if owner.correlation is not None and scales.columns.get(element(owner)) == Const(1.0):
-            # The intercept is the line's height at 0, which may be far from the data.
-            partners = [p for p in spec.params if p.correlation == owner.correlation and p != owner]
-            slopes = [part for p in partners for part in scalars(p).flat]
-            reach = math.hypot(
-                1, *(scales.moments(scales.columns[s])[0] / scales.size(s) for s in slopes)
-            )
-        rate = (2.0 / size if scales.is_plain else 0.75) / reach
-        return distribution(
-            "Gamma", alpha=2, beta=each(owner, lambda part: rate * scales.size(part))
-        )
-
-    def prior(variable: Variable) -> Distribution:
-        match variable.prior.name.removeprefix("default "):
-            case "location":
-                return distribution("Normal", mu=height(variable), sigma=wide)
-            case "coefficient":
-                return distribution(
-                    "Normal", mu=0, sigma=each(variable, lambda part: wide / scales.size(part))
-                )
-            case "spread":
-                return spread(variable)
-            case "noise":
-                return distribution("Gamma", alpha=2, beta=2 / size)
-            case "proportion":
-                return distribution("LogitNormal", mu=centre, sigma=2)
-            case "rate":
-                return distribution("LogNormal", mu=centre, sigma=2)
-            case "single rate":
-                return distribution("Gamma", alpha=1, beta=0.2 / scales.rate)
-            case "concentration":
-                return distribution("InverseGamma", alpha=1, beta=0.5 / scales.scatter())
-        return distribution("InverseGamma", alpha=1, beta=0.1)
-
-    @cache
     def settled(variable: Any) -> Any:
-        return replace(variable, prior=prior(variable)) if variable.prior.is_default else variable
-
-    def height(variable: Variable) -> Any:
-        """An intercept's prior is on the prediction at the covariates' means, not at zero."""
-        shifts = []
-        for slope in coefficients(spec, scales) if variable.name == "Intercept" else ():
-            means = each(slope, lambda part: scales.frame.mean(scales.columns[part]))
-            shifts.append(means @ settled(slope) if slope.shape else means * settled(slope))
-        return centre - total(shifts) if shifts else centre
+        return (
+            replace(variable, prior=defaults(variable)) if variable.prior.is_default else variable
+        )
 
     return spec.revised(settled)
 
 
-def coefficients(spec: Spec, scales: Scales) -> list[Variable]:
-    """The ungrouped variables that multiply a covariate."""
-    names = {
-        p.name for p, column in scales.columns.items() if p and not p.by and number(column) is None
-    }
-    return [variable for name, variable in spec.variables.items() if name in names]
+class _Defaults:
+    """The priors of a spec in standard coordinates, whose columns are orthogonal."""
+
+    def __init__(self, spec: Spec, scales: Scales) -> None:
+        self.spec, self.scales = spec, scales
+        self.centre, self.size = scales.response
+        shared = [part for part in scales.columns if part and not part.by]
+        constant = any(number(scales.columns[part]) is not None for part in shared)
+        #: Without an intercept, each coefficient's share of the constant 1.
+        self.shares: dict[Element, float] = {}
+        if not constant and "Intercept" not in spec.variables and self._is_regression():
+            means = {part: scales.moments(scales.columns[part])[0] for part in shared}
+            self.shares = {p: mean / scales.length(p) ** 2 for p, mean in means.items()}
+            # Effects and noise must take up as much of the response's level as the columns cannot.
+            missed = max(1 - sum(means[part] * self.shares[part] for part in shared), 0.0)
+            self.size = math.hypot(self.size, self.centre * math.sqrt(missed * (missed > 1e-12)))
+        self.wide = (5.0 if scales.is_plain else 2.5) * self.size
+        self.joint = {
+            correlation
+            for correlation, params in correlated_params(spec).items()
+            if correlation.prior.is_default and all(map(has_default_spread, params))
+        }
+
+    def _is_regression(self) -> bool:
+        """Whether the group effects are offsets, which carry no level of their own."""
+        return all(p.prior.centre == Const(0.0) for p in self.spec.params if p.by) and not any(
+            not p.by and p.prior.family.proper for p in self.spec.params
+        )
+
+    def __call__(self, variable: Variable) -> Distribution:
+        match variable.prior.name.removeprefix("default "):
+            case "location":
+                return distribution("Normal", mu=self.centre, sigma=self.wide)
+            case "coefficient":
+                return self._coefficient(variable)
+            case "spread":
+                return self._spread(variable)
+            case "correlation" if variable in self.joint:
+                return Distribution("RootWishartCorr")
+            case "correlation":
+                return _PLAIN_CORRELATION
+            case "noise":
+                return distribution("Gamma", alpha=2, beta=2 / self.size)
+            case "proportion":
+                return distribution("LogitNormal", mu=self.centre, sigma=2)
+            case "rate":
+                return distribution("LogNormal", mu=self.centre, sigma=2)
+            case "single rate":
+                return distribution("Gamma", alpha=1, beta=0.2 / self.scales.rate)
+            case "concentration":
+                return distribution("InverseGamma", alpha=1, beta=0.5 / self.scales.scatter())
+        return distribution("InverseGamma", alpha=1, beta=0.1)
+
+    def _coefficient(self, variable: Variable) -> Distribution:
+        """Zellner's g-prior: the predictor is the response's level, give or take `wide` along
+        every direction that the columns span."""
+        size = self.scales.length if self.shares else self.scales.size
+        mean = _each(variable, lambda part: self.centre * self.shares[part]) if self.shares else 0
+        spread = _each(variable, lambda part: self.wide / size(part))
+        return distribution("Normal", mu=mean, sigma=spread)
+
+    def _spread(self, hyper: Variable) -> Distribution:
+        scales = self.scales
+        owner = next(p for p in self.spec.params if hyper in variables_in(*p.prior.args))
+        rate = 2.0 / self.size if scales.is_plain else 0.75
+        if owner.correlation in self.joint:
+            # The effects share the variance that one alone would have.
+            partners = correlated_params(self.spec)[owner.correlation]  # type: ignore[index]
+            rate *= math.sqrt(sum(math.prod(param.lengths) for param in partners))
+            rates = _each(owner, lambda part: rate * scales.length(part))
+            return Distribution("RootWishartSpread", (("rate", as_expr(rates)),))
+        rate /= self._reach(owner)
+        return distribution("Gamma", alpha=2, beta=_each(owner, lambda p: rate * scales.size(p)))
+
+    def _reach(self, owner: Param) -> float:
+        """An intercept beside uncentred slopes is a line's height at 0, far from the data."""
+        scales = self.scales
+        if owner.correlation is None or scales.columns.get(element(owner)) != Const(1.0):
+            return 1.0
+        partners = [p for p in self.spec.params if p.correlation == owner.correlation]
+        slopes = [part for p in partners if p != owner for part in scalars(p).flat]
+        means = (scales.moments(scales.columns[part])[0] / scales.size(part) for part in slopes)
+        return math.hypot(1, *means)
+
+
+def _each(variable: Variable, value: Callable[[Element], float]) -> Any:
+    values = [value(part) for part in scalars(variable).flat]
+    return values if variable.shape else values[0]
 
 
 def element_name(variable: Variable, index: int) -> str:

@@ -8,14 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.bind.algebra import fold
+from bayes_ladder.bind.algebra import DATA, fold
 from bayes_ladder.bind.lookups import looked_up
 from bayes_ladder.errors import DataError, listed
+from bayes_ladder.spec.coordinates import Basis, StandardColumn
 from bayes_ladder.spec.expressions import Expr, Is, Lookup
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.table import Labels, Table
 
 By = tuple[str, ...]
+
+
+class ByLevel(Expr):
+    """Data with one value for each level of a grouping."""
+
+    def __init__(self, by: By, values: np.ndarray) -> None:
+        self.by, self.values, self._content = by, values, DATA
+
+    def __str__(self) -> str:
+        return f"values by {':'.join(self.by)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +57,12 @@ class Frame:
         return values if np.ndim(values) else np.full(self.size, values)
 
     def _leaf(self, expr: Expr) -> Any:
+        if isinstance(expr, ByLevel):
+            return expr.values[self.codes[expr.by]]
+        if isinstance(expr, StandardColumn):
+            return self.data(expr.basis)[expr.place]
+        if isinstance(expr, Basis):
+            return np.array(expr.mixing).T @ np.array([self.column(x) for x in expr.columns])
         stored = self.table.numbers.get(expr)
         if stored is None and isinstance(expr, Lookup):
             return looked_up(expr, self.table)

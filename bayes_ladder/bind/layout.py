@@ -13,6 +13,7 @@ from bayes_ladder.bind.defaults import element_name
 from bayes_ladder.bind.frames import By, Frame
 from bayes_ladder.errors import SpecError
 from bayes_ladder.spec.expressions import Const, Expr, call, number, product
+from bayes_ladder.spec.families import CORRELATIONS
 from bayes_ladder.spec.nodes import Param, Spec, Variable
 from bayes_ladder.tables.table import Labels
 
@@ -43,19 +44,25 @@ class Correlated:
         return rows
 
 
-def correlation_matrix(partials: np.ndarray, size: int) -> np.ndarray:
+def correlation_factor(partials: np.ndarray, size: int) -> np.ndarray:
+    """The Cholesky factor of a correlation matrix, from partial correlations on the last axis."""
     matrix = np.zeros((*partials.shape[:-1], size, size)) + np.eye(size)
     matrix[(..., *np.tril_indices(size, -1))] = partials
     remaining = np.cumprod(np.sqrt((1 - matrix) * (1 + matrix)), axis=-1)
     matrix[..., 1:] *= remaining[..., :-1]
-    return np.where(np.eye(size), 1.0, np.clip(matrix @ np.swapaxes(matrix, -1, -2), -1, 1))
+    return matrix
+
+
+def correlation_matrix(partials: np.ndarray, size: int) -> np.ndarray:
+    factor = correlation_factor(partials, size)
+    return np.where(np.eye(size), 1.0, np.clip(factor @ factor.mT, -1, 1))
 
 
 def partial_correlations(factor: np.ndarray) -> np.ndarray:
-    """From any lower-triangular factor of a covariance matrix."""
-    remaining = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1))[:, ::-1]
-    below = np.tril_indices(len(factor), -1)
-    return factor[below] / remaining[below]
+    """From any lower-triangular factor of a covariance matrix; 0 where one has no bearing."""
+    remaining = np.sqrt(np.cumsum(factor[..., ::-1] ** 2, axis=-1))[..., ::-1]
+    below = (..., *np.tril_indices(factor.shape[-1], -1))
+    return factor[below] / np.where(remaining[below] == 0, 1.0, remaining[below])
 
 
 class Layout:
@@ -70,7 +77,7 @@ class Layout:
         }
         self.widths |= {name: len(block.partials) for name, block in self.matrices.items()}
         for variable in spec.variables.values():
-            if variable.prior.name == "LKJCorr" and variable.name not in self.matrices:
+            if variable.prior.name in CORRELATIONS and variable.name not in self.matrices:
                 raise SpecError(
                     f"{variable.name!r} must be the `correlation` of two or more Params."
                 )

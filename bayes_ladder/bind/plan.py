@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from bayes_ladder.bind.algebra import DATA, Element, NotScalar, content, expand, link
 from bayes_ladder.bind.bound import scalar_form
 from bayes_ladder.bind.columns import needs_of
+from bayes_ladder.bind.covariates import factors_of
+from bayes_ladder.spec.coordinates import StandardColumn
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Apply, Col, Const, Expr, Is, is_op, product, walk
 from bayes_ladder.spec.nodes import Observed, Spec
@@ -61,7 +63,10 @@ def plan_for(spec: Spec) -> Plan | None:
     if like.name == "Normal":
         amounts, columns = _errors(like), _covariates(like, fixed)
         dropped = [alias.column for alias in item.aliases]
-        linear = (item.response, *(columns or ()), *dropped)
+        # A group's level needs the factors and the covariates behind each column too.
+        factors = [x for column in columns or () for x in factors_of(column)]
+        behind = [x for x in walk(*factors) if isinstance(x, Col)]
+        linear = (item.response, *(columns or ()), *dropped, *factors, *behind)
         found = [atom for x in linear for atom in _atoms(x, fixed)]
     else:
         amounts, columns, found = _amounts(like), [], [item.response]
@@ -117,7 +122,8 @@ def _atoms(expr: Expr, fixed: frozenset[Col]) -> Iterator[Expr]:
     """The smallest parts in which `expr` is linear within a cell."""
     varying = [child for child in expr.children if _varies(child, fixed)]
     linear = (
-        any(is_op(expr, name) for name in ("add", "sub", "neg"))
+        isinstance(expr, StandardColumn)  # a sum of columns that are all in the model
+        or any(is_op(expr, name) for name in ("add", "sub", "neg"))
         or (is_op(expr, "mul") and len(varying) == 1)
         or (is_op(expr, "div") and not _varies(expr.children[1], fixed))
     )

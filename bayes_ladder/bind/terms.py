@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from bayes_ladder.bind.transforms import (
     needs_table,
 )
 from bayes_ladder.errors import DataError, listed
+from bayes_ladder.spec.coordinates import Basis, StandardColumn
 from bayes_ladder.spec.expressions import (
     Const,
     Expr,
@@ -50,8 +52,21 @@ def settle_terms(spec: Spec, source: Source) -> Spec:
     if products:
         spec = _multiplied(spec, tuple(products), tuple(terms.items()))
     if any(map(needs_table, parts)):
-        spec = spec.revised(lambda variable: variable, lambda expr: fitted_node(expr, source))
+        spec = spec.revised(lambda variable: variable, _settler(source))
     return spec
+
+
+def _settler(source: Source) -> Callable[[Expr], Expr | None]:
+    @functools.cache
+    def settled(basis: Basis) -> Basis:
+        return replace(basis, columns=tuple(fitted(column, source) for column in basis.columns))
+
+    def rule(expr: Expr) -> Expr | None:
+        if isinstance(expr, StandardColumn):
+            return replace(expr, basis=settled(expr.basis))
+        return fitted_node(expr, source)
+
+    return rule
 
 
 @functools.lru_cache(maxsize=16)

@@ -13,6 +13,7 @@ import numpy as np
 from bayes_ladder.bind.algebra import DATA, Link, content, link
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.errors import DataError
+from bayes_ladder.spec.coordinates import StandardColumn
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Col, Const, Expr, Lookup, Matrix, walk
 from bayes_ladder.spec.families import POSITIVE, UNIT, ranges
@@ -62,7 +63,9 @@ def _not_count(x: Any) -> Any:
 
 
 def _data_parts(expr: Expr) -> Iterator[Expr]:
-    if content(expr) == DATA and not any(isinstance(part, Matrix) for part in walk(expr)):
+    if content(expr) == DATA and not any(
+        isinstance(part, Matrix | StandardColumn) for part in walk(expr)
+    ):
         yield expr
     else:
         for child in expr.children:

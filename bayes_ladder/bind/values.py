@@ -28,6 +28,16 @@ class Quantity:
     frame: Frame = ONE_ROW
 
 
+class Computed(Expr):
+    """Column `place` of what `source` makes of whole vectors, such as a mean over groups."""
+
+    def __init__(self, source: Callable[[np.ndarray], np.ndarray], place: int) -> None:
+        self.source, self.place, self._content = source, place, PARAM
+
+    def __str__(self) -> str:
+        return "an average over groups"
+
+
 class Values:
     """`vectors` has a flat vector in each row. Results broadcast to (vectors, the frame's rows).
 
@@ -43,6 +53,7 @@ class Values:
     ) -> None:
         self.bound, self.vectors, self.frame, self.chance = bound, vectors, frame, chance
         self._elements: dict[Element, np.ndarray] = {}
+        self._computed: dict[Any, np.ndarray] = {}
 
     def __call__(self, expr: Expr) -> Any:
         try:
@@ -68,6 +79,10 @@ class Values:
     def _leaf(self, expr: Expr) -> Any:
         if not content(expr) & (HYPER | PARAM):
             return self.frame.data(expr)
+        if isinstance(expr, Computed):
+            if expr.source not in self._computed:
+                self._computed[expr.source] = expr.source(self.vectors)
+            return self._computed[expr.source][:, expr.place, None]
         if not isinstance(expr, Element):
             return None
         if expr not in self._elements:
@@ -113,6 +128,11 @@ def of_hypers(expr: Expr, layout: Layout, etas: np.ndarray) -> np.ndarray:
 
 def typical(bound: Bound, use_nominal: bool = True) -> np.ndarray:
     """Each Hyper's nominal value, else its prior's median; NaN where it has neither."""
+    eta = _medians(bound, use_nominal)
+    return _with_typed_nominals(bound, eta) if use_nominal and len(eta) else eta
+
+
+def _medians(bound: Bound, use_nominal: bool) -> np.ndarray:
     layout = bound.layout
     eta = np.full(layout.n_eta, np.nan)
     for place, part in enumerate(layout.eta):
@@ -126,3 +146,24 @@ def typical(bound: Bound, use_nominal: bool = True) -> np.ndarray:
             values = Values(bound, eta[None]).parameters(prior)
             eta[place] = np.ravel(standard.function(prior, "ppf", 0.5, values))[0]
     return eta
+
+
+def _with_typed_nominals(bound: Bound, eta: np.ndarray) -> np.ndarray:
+    """Nominal values are in the user's coordinates, and the medians in the standard ones."""
+    layout, coordinates = bound.layout, bound.coordinates
+    named = np.array([bound.spec.variables[p.name].nominal is not None for p in layout.eta])  # type: ignore[attr-defined]
+    moved = {part for part, given in zip(layout.eta, named) if given and coordinates.is_moved(part)}
+    if not moved:
+        return eta
+    typed = coordinates.typed(np.where(named, _medians(bound, False), eta))
+    typed[named] = eta[named]
+    result = eta.copy()
+    for block in coordinates.blocks:
+        hypers = [*block.spreads, *block.correlated.partials] if block.correlated else block.members
+        if moved.intersection(hypers):
+            places = [layout.start(p) for p in hypers if isinstance(p, Element) and not p.is_param]
+            if block.spreads and block.spreads[0] in moved:  # spreads alone mean no correlation
+                partials = places[-len(block.correlated.partials) :]  # type: ignore[union-attr]
+                typed[partials] = eta[partials]
+            result[places] = coordinates.standard(typed)[places]
+    return result

@@ -9,11 +9,13 @@ from scipy import special, stats
 
 from bayes_ladder.bind.algebra import Element, fold
 from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.layout import Correlated
 from bayes_ladder.bind.values import Values
 from bayes_ladder.conjugate.closed_forms import ClosedForm, Pair
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.spec.expressions import Expr, number
+from bayes_ladder.spec.families import JOINT
 
 # A log density, for a value of η in each row.
 Height = Callable[[np.ndarray], np.ndarray]
@@ -43,6 +45,8 @@ def log_prior(bound: Bound, parts: Sequence[Element], of_partials: bool = False)
         total = pt.zeros(etas.shape[:1])
         for part in parts:
             prior = bound.priors[part]
+            if prior.name in JOINT:
+                continue
             if part.name in layout.matrices:
                 size = len(layout.matrices[part.name].members)
                 column = np.tril_indices(size, -1)[1][part.index]
@@ -52,7 +56,28 @@ def log_prior(bound: Bound, parts: Sequence[Element], of_partials: bool = False)
                 total += power * pt.log1p(-(leaf(part) ** 2)) if power else 0
             elif prior.family.proper:
                 total += log_density(prior, leaf(part), lambda expr: fold(expr, leaf, pt))
-        return pytensor.function([etas], total, **QUICK)
+        plain = pytensor.function([etas], total, **QUICK)
+    priors = {part.name: bound.priors[part].name for part in parts}
+    blocks = [x for name, x in layout.matrices.items() if priors.get(name) in JOINT]
+    return lambda etas: sum(
+        (_root_wishart(bound, x, etas, of_partials) for x in blocks), plain(etas)
+    )
+
+
+def _root_wishart(bound: Bound, block: Correlated, etas: np.ndarray, of_partials: bool) -> Any:
+    """A block's default prior up to a constant, from the eigenvalues of its covariance."""
+    values, size = Values(bound, etas), len(block.members)
+    spreads: list[Any] = [bound.priors[member].usual["sigma"] for member in block.members]
+    scaled = np.hstack([values(x * bound.priors[x].args[0]) for x in spreads])
+    name = block.partials[0].name  # type: ignore[attr-defined]
+    covariance = bound.layout.array(name, etas) * scaled[:, :, None] * scaled[:, None, :]
+    roots = np.sqrt(np.maximum(np.linalg.eigvalsh(np.nan_to_num(covariance)), 1e-300))
+    density = np.log(roots).sum(axis=1) - (size + 3) / 4 * roots.sum(axis=1)
+    if not of_partials:
+        return density
+    i, j = np.tril_indices(size)
+    slack = np.log1p(-(etas[:, bound.layout.spans[name]] ** 2)) @ (size - 2 - j[i > j]) / 2
+    return density + size * np.log(scaled).sum(1) + slack - np.log(roots[:, i] + roots[:, j]).sum(1)
 
 
 def evidence_by_identity(form: Pair, eta: np.ndarray) -> tuple[float, float]:

@@ -22,11 +22,11 @@ from bayes_ladder.numerics import laws
 from bayes_ladder.results.fit import Fit, probability
 from bayes_ladder.results.marginal import Marginal, Mixture, Sample
 from bayes_ladder.results.posterior import Conditional
-from bayes_ladder.results.quantities import Target, find_labels
+from bayes_ladder.results.quantities import Target, find_labels, with_baseline
 from bayes_ladder.spec.expressions import Expr, walk
 from bayes_ladder.stairs.roles import evidence_hypers
 from bayes_ladder.stairs.solution import stair_title
-from bayes_ladder.tables.labels import meaning
+from bayes_ladder.tables.labels import locate, meaning
 
 
 def exceeds(fit: Fit, name: str | None, threshold: Any, *, kind: str = "level") -> pd.Series:
@@ -129,6 +129,9 @@ def contrast(
     """
     require_fit(fit, "contrast")
     found, prob = fit.target(name, kind), probability(prob)
+    if not all(isinstance(label, str) and label in found.index for label in (a, b)):
+        found = with_baseline(fit.bound, found)
+        a, b = (_without_name(found.variable.name, label) for label in (a, b))
     places = _places(fit, found, [a, b])
     if places[0] == places[1]:
         raise SpecError(f"Both sides of the contrast are {a!r}. Name two different groups.")
@@ -141,12 +144,18 @@ def contrast(
             raise SpecError(f"Stair 1 knows nothing about the group {label!r}. Use a higher stair.")
     with np.errstate(all="ignore"):
         gap = _difference(fit, sides)
-        point = fit.at_point(sides[0]) - fit.at_point(sides[1])
+        point = np.subtract(*fit.estimates(sides))
         columns = dict(zip(("sd", "lower", "upper"), gap.interval(prob)), p_positive=gap.above(0.0))
     if isinstance(gap, Sample):
         columns["mcse"] = _error_of_chance(gap, 0.0, is_chain(fit))
     values = {key: float(value[0]) for key, value in {"estimate": point, **columns}.items()}
     return pd.Series(values, name=f"{a} − {b}")
+
+
+def _without_name(name: str, label: Any) -> Any:
+    """The label of a category that is written as its coefficient would be, as in `arm[drug]`."""
+    is_wrapped = isinstance(label, str) and label.startswith(f"{name}[") and label.endswith("]")
+    return label[len(name) + 1 : -1] if is_wrapped else label
 
 
 def _places(fit: Fit, found: Target, labels: list[Any]) -> list[int]:
@@ -155,6 +164,9 @@ def _places(fit: Fit, found: Target, labels: list[Any]) -> list[int]:
     if len(found.parts) == 1:
         return find_labels(fit.bound, found.parts[0].by, labels).tolist()
     choices = found.index.tolist()
+    if found.index.nlevels == 1:
+        places = locate(found.index, pd.Index(labels, tupleize_cols=False))
+        labels = [label if at < 0 else choices[at] for label, at in zip(labels, places)]
     for label in labels:
         if label not in choices:
             raise SpecError(

@@ -11,8 +11,10 @@ from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import SpecError, listed
+from bayes_ladder.marginals.covariances import root_wisharts
 from bayes_ladder.marginals.priors import lkj_terms
 from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.families import JOINT
 from bayes_ladder.spec.nodes import Spec, Variable, variables_in
 
 # By SciPy's names. Any other family is drawn through its quantile function.
@@ -117,7 +119,13 @@ def draw_vectors(
         vectors[:, layout.spans[name]] = flat
     blocks = {member: block for block in layout.correlated for member in block.members}
     scores: dict[Element, np.ndarray] = {}
-    for variable in variables:
+    for joint in root_wisharts(bound, True).values():
+        drawn = vectors.copy()
+        drawn[:, joint.places.all] = joint.draw(count, rng)
+        for variable in (v for v in variables if v.prior.name in JOINT):
+            if layout.spans[variable.name].start in joint.places.all:
+                vectors[:, layout.spans[variable.name]] = drawn[:, layout.spans[variable.name]]
+    for variable in (v for v in variables if v.prior.name not in JOINT):
         if variable.name in layout.matrices:
             shapes = (
                 1 + lkj_terms(variable.prior, len(layout.matrices[variable.name].members), True)[0]

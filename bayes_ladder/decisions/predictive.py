@@ -59,7 +59,9 @@ def predictive(
     groups = {}
     if prior:
         vectors = draw_vectors(bound, variables, {}, chains * draws, before)[None]
-        groups["prior"] = dataset(bound, vectors, bound.layout.spans, _LEADING)
+        groups["prior"] = dataset(
+            bound, bound.coordinates.typed(vectors), bound.layout.spans, _LEADING
+        )
         groups["prior_predictive"] = _by_row(bound, vectors, partial(draw_rows, rng=before), True)
     if posterior or log_likelihood:
         vectors = fit.joint_draws()

@@ -10,7 +10,7 @@ from bayes_ladder.decisions.subjects import by_label, is_chain, is_known, joint_
 from bayes_ladder.errors import SpecError, nearest
 from bayes_ladder.progress import progress
 from bayes_ladder.results.fit import Fit, probability
-from bayes_ladder.results.quantities import Target
+from bayes_ladder.results.quantities import Target, with_baseline
 from bayes_ladder.stairs.sampler import refuse_too_many
 from bayes_ladder.stairs.solution import Options
 
@@ -39,7 +39,7 @@ def rank(
     require_fit(fit, "rank")
     if not isinstance(best, str) or best not in ("high", "low"):
         raise SpecError(f"Say which end is best, with best='high' or best='low', not {best!r}.")
-    found, prob = fit.target(name, kind), probability(prob)
+    found, prob = with_baseline(fit.bound, fit.target(name, kind)), probability(prob)
     Options(seed=seed, draws=4 if draws is None else draws)  # checks both
     known = np.flatnonzero(found.rows([is_known(fit, q) for q in found.quantities]))
     if len(known) < 2:

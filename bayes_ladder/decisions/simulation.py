@@ -13,6 +13,7 @@ import xarray as xr
 
 from bayes_ladder.bind.bound import Bound, InMemory, check_group_level, groupings_of
 from bayes_ladder.bind.columns import gaps, needs_of
+from bayes_ladder.bind.defaults import with_plain_correlation
 from bayes_ladder.bind.frames import Frame
 from bayes_ladder.bind.layout import Layout, flat_labels, partial_correlations
 from bayes_ladder.bind.terms import settle_terms
@@ -49,7 +50,8 @@ def simulate(
     simulator = Simulator(spec, design, at)
     vectors, responses = simulator.draw(1, generator(seed))
     table = simulator.filled(as_pandas(design, simulator.design), responses, 0)
-    return table, dataset(simulator.bound, exactly(vectors[0]), simulator.names)
+    truth = simulator.bound.coordinates.typed(vectors[0])
+    return table, dataset(simulator.bound, exactly(truth), simulator.names)
 
 
 def generator(seed: int | None) -> np.random.Generator:
@@ -84,7 +86,7 @@ class Simulator:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
         """True vectors, and each response's column by (replication, row)."""
         bound, responses = self.bound, []
-        vectors = draw_vectors(bound, self.variables, self.fixed, count, rng)
+        vectors = self._vectors(count, rng)
         frame = bound.everything
         for place, (item, column) in enumerate(zip(bound.spec.observed, self.columns)):
             drawn = draw_rows(bound, place, vectors, frame, rng)
@@ -95,6 +97,23 @@ class Simulator:
                 numbers = {**frame.table.numbers, Col(column): responses[-1]}
                 frame = Frame(replace(frame.table, numbers=numbers), frame.codes)
         return vectors, responses
+
+    def _vectors(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`at` is in the user's coordinates, and a fitted spec's priors in the standard ones."""
+        bound, coordinates, spans = self.bound, self.bound.coordinates, self.bound.layout.spans
+        if coordinates.moved.isdisjoint(self.fixed):
+            return draw_vectors(bound, self.variables, self.fixed, count, rng)
+        ungrouped = [v for v in bound.spec.variables.values() if not getattr(v, "by", ())]
+        drawable = [v for v in ungrouped if v.prior.family.proper]
+        typed = coordinates.typed(np.nan_to_num(draw_vectors(bound, drawable, {}, count, rng)))
+        for name, flat in self.fixed.items():
+            typed[:, spans[name]] = flat
+        standard = coordinates.standard(typed)
+        known = {
+            name: standard[:, spans[name]] for name in (*self.fixed, *(v.name for v in ungrouped))
+        }
+        rest = [variable for variable in self.variables if variable.name not in known]
+        return draw_vectors(bound, rest, known, count, rng)
 
     def filled(self, design: pd.DataFrame, responses: list[np.ndarray], row: int) -> pd.DataFrame:
         """A copy of the design with one replication's responses."""
@@ -168,7 +187,7 @@ def _bind_design(declared: Spec, design: Table, responses: list[str]) -> Bound:
     drawn = {Col(name) for name in responses}
     blanks: dict[Expr, np.ndarray] = {column: np.ones(design.size) for column in drawn}
     table = replace(design, numbers=design.numbers | blanks)
-    spec = settle_terms(declared, InMemory(Frame(table)))
+    spec = settle_terms(declared, InMemory(Frame(table))).revised(with_plain_correlation)
     groupings = groupings_of(spec, table)
     everything = Frame(table, {by: labels.codes for by, labels in groupings.items()})
     frames = []

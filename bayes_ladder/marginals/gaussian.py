@@ -8,6 +8,7 @@ once; see `crossproducts` for the algebra.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -291,6 +292,11 @@ class Gaussian(Route):
         squares = np.einsum("i,ijc,j->c", column, self.reduction.cross(block, block)[2], column)
         sigma = self.atoms(eta)[0][0]
         return float(sigma**2 / np.median(squares[squares > 0])) if (squares > 0).any() else 1.0
+
+    def own_information(self, eta: np.ndarray, members: Sequence[Element]) -> np.ndarray:
+        blocks, columns = zip(*(self.unit_column(eta, member) for member in members))
+        products = self.reduction.cross(blocks[0], blocks[0])[2] / self.atoms(eta)[0][0] ** 2
+        return np.einsum("ai,ijc,bj->cab", columns, products, columns)
 
     @cached_property
     def _size(self) -> float:

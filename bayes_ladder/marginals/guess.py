@@ -56,9 +56,13 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
         if prior is not None and prior.name == "LogNormal" and centre > 0:
             note(prior.usual["mu"], float(np.log(centre)))
         part = prior.centre if prior else None
-    for other in scales.columns:
-        if other and not other.by and number(scales.columns[other]) is None:
-            note(other, 0.0)
+    spans_level = any(not level.by for level in levels)
+    is_orthogonal = not bound.declared.is_settled
+    for other, column in scales.columns.items():
+        if other and not other.by and number(column) is None:
+            # Without an intercept, the standard columns share the response's level.
+            mean = 0.0 if spans_level or not is_orthogonal else scales.moments(column)[0]
+            note(other, centre * mean / scales.length(other) ** 2 if mean else 0.0)
     note(like.usual.get(like.family.scale or ""), 0.7 * size)
     for spread in spreads_of(bound):
         member = spread.members[0]

@@ -9,6 +9,7 @@ Approximate: `error` measures by how much.
 """
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -166,8 +167,13 @@ class Laplace(Route):
         return self.joint.to_natural(vector[None])[0]
 
     def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws of the unknowns, measured from the mode."""
-        return top.factor.colour(ndtri(stratified(rng, count, len(top.step))))
+        """Draws of the unknowns, measured from the mode. Their mean allows for skew to first
+        order: it is −H⁻¹ ∇ ½ log |H|, as in Tierney and Kadane (1986)."""
+        offsets = top.factor.colour(ndtri(stratified(rng, count, len(top.step))))
+        if self.joint.row_terms is None:
+            return offsets
+        skew = self.joint.third(top.point, top.factor.inverse)[self.joint.positions] / 2
+        return offsets + top.factor.solve(skew)
 
     def draw(self, etas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         vectors = np.empty((len(etas), self.layout.size))
@@ -209,6 +215,12 @@ class Laplace(Route):
         if not (own > 0).any():  # a parent of other Params: it learns from their priors
             _, _, own = self._diagonals(top, part)
         return float(1 / np.median(own[own > 0])) if (own > 0).any() else 1.0
+
+    def own_information(self, eta: np.ndarray, members: Sequence[Element]) -> np.ndarray:
+        top, joint = self.required_mode(eta), self.joint
+        unknowns = np.column_stack([joint.index[self.layout.positions(part)] for part in members])
+        places = joint.pattern.places(unknowns[:, :, None], unknowns[:, None, :])
+        return joint.precision(top.point, slice(joint.likelihoods))[places]
 
     def information(self, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray | None:
         top, joint = self.mode(eta), self.joint

@@ -10,9 +10,11 @@ from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import ONE_ROW
 from bayes_ladder.errors import SpecError
+from bayes_ladder.marginals.covariances import root_wisharts
 from bayes_ladder.marginals.terms import merged, row_term
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import number
+from bayes_ladder.spec.families import JOINT
 
 
 def lkj_terms(prior: Distribution, size: int, as_partials: bool) -> tuple[np.ndarray, float]:
@@ -35,6 +37,9 @@ class HyperPrior:
     def __init__(self, bound: Bound, parts: Iterable[Element], as_partials: bool) -> None:
         layout, terms = bound.layout, []
         self.exponents, self.constant = np.zeros(layout.n_eta), 0.0
+        parts = list(parts)
+        names = {part.name for part in parts}
+        self.blocks = [x for name, x in root_wisharts(bound, as_partials).items() if name in names]
         for part in parts:
             prior = bound.priors.get(part)
             if prior is None:
@@ -42,6 +47,8 @@ class HyperPrior:
                     f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it "
                     "as a Param."
                 )
+            if prior.name in JOINT:
+                continue
             if part.name in layout.matrices:
                 exponents, constant = lkj_terms(
                     prior, len(layout.matrices[part.name].members), as_partials
@@ -80,7 +87,8 @@ class HyperPrior:
             part, state = term.evaluate(eta, 1)
             term.add_gradient(state, gradient, False)
             value += part
-        return value, gradient
+        return value + sum(block.add(eta, gradient) for block in self.blocks), gradient
 
     def many(self, etas: np.ndarray) -> np.ndarray:
-        return sum((term.rows(etas).sum(axis=-1) for term in self.terms), self._correlations(etas))
+        values = [term.rows(etas).sum(axis=-1) for term in self.terms]
+        return sum((*values, *(x.many(etas) for x in self.blocks)), self._correlations(etas))

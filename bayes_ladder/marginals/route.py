@@ -87,6 +87,10 @@ class Route(ABC):
     def sampling_variance(self, eta: np.ndarray, part: Element) -> float:
         """The median variance of a level's own estimate, on the scale of τ²."""
 
+    def own_information(self, eta: np.ndarray, members: Sequence[Element]) -> np.ndarray:
+        """By (level, effect, effect), what each level's rows alone say about correlated effects."""
+        return np.diag([1 / self.sampling_variance(eta, member) for member in members])[None]
+
     def evaluate(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
         """`log_marginal`, quiet about overflow far from the answer, and remembering the last η."""
         key, result = self._remembered

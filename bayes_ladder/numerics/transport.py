@@ -9,14 +9,16 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtri, ndtr, ndtri, softmax
 
 from bayes_ladder.numerics.optimise import Function
 from bayes_ladder.numerics.splines import interpolate
 
 _DROP = 15.0
+_TABULATED = 4.0
 _FARTHEST_LOG = 60.0
 _FINEST_GRID = {1: (64,), 2: (24, 32), 3: (16, 8, 14)}
 
@@ -48,13 +50,19 @@ class _Axis:
         return np.clip(scores, -40, 40), grid, heights
 
     def place(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+        """Positions, their log density, and what later axes follow. Past `_TABULATED` the map
+        goes on in a straight line."""
         known, grid, heights = self._table
-        positions, follow = (
-            np.interp(scores, known, grid),
+        inner, follow = (
+            np.clip(scores, -_TABULATED, _TABULATED),
             np.hstack([self.shifts, self.log_widths]),
         )
+        positions = np.interp(inner, known, grid)
         followed = interpolate(self.knots, follow, positions, True) if follow.any() else 0.0
-        return positions, np.interp(positions, grid, heights), followed
+        height = np.interp(positions, grid, heights)
+        mass = np.trapezoid(np.exp(heights - heights.max()), grid)
+        slope = mass * np.exp(heights.max() - height - inner**2 / 2) / np.sqrt(2 * np.pi)
+        return positions + slope * (scores - inner), height + (inner**2 - scores**2) / 2, followed
 
 
 class Transport:
@@ -153,13 +161,12 @@ class Transport:
         return self.mode + y @ self.basis.T, log_density
 
     def weigh(
-        self, scores: np.ndarray, weights: np.ndarray, many: Callable[[np.ndarray], np.ndarray]
+        self, scores: np.ndarray, log_weights: Any, many: Callable[[np.ndarray], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The points, their normalised weights and the log importance ratios."""
         points, log_density = self.push(scores)
         ratios = np.nan_to_num(many(points) - log_density, nan=-np.inf, posinf=-np.inf)
-        weights = weights * np.exp(ratios - ratios.max())
-        return points, weights / weights.sum(), ratios
+        return points, softmax(ratios + log_weights), ratios
 
     def tail_rate(self, index: int) -> float:
         """How fast the log density falls as a coordinate grows, far out."""
@@ -167,6 +174,33 @@ class Transport:
         section = self.axes[axis]
         run = (section.knots[-1] - section.knots[-2]) * self.basis[index, axis]
         return float((section.heights[-2] - section.heights[-1]) / run)
+
+
+@dataclass(frozen=True, eq=False)
+class Student:
+    """A heavy-tailed distribution of scores, fitted where the map alone falls short."""
+
+    centre: np.ndarray
+    root: np.ndarray
+    degrees: float = 8.0
+
+    @classmethod
+    def fitted(cls, scores: np.ndarray, weights: np.ndarray) -> "Student":
+        """To weighted points. The largest weights are capped, so that no few decide the shape."""
+        weights = np.minimum(weights, np.sort(weights)[-max(len(weights) // 100, 1)])
+        weights = weights / weights.sum()
+        centre = weights @ scores
+        scatter = (scores - centre).T * weights @ (scores - centre)
+        trust = 1 / (1 + scores.shape[1] * (weights @ weights))
+        return cls(centre, np.linalg.cholesky(trust * scatter + (1 - trust) * np.eye(len(centre))))
+
+    def rule(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Evenly spread scores, and log weights that make them a standard normal."""
+        size, even = len(self.centre), even_scores(count, len(self.centre) + 1)
+        noise = even[:, 1:] / np.sqrt(chdtri(self.degrees, ndtr(even[:, :1])) / self.degrees)
+        scores = self.centre + noise @ self.root.T
+        own = -(self.degrees + size) / 2 * np.log1p(np.square(noise).sum(axis=1) / self.degrees)
+        return scores, -np.square(scores).sum(axis=1) / 2 - own
 
 
 def normal_rule(size: int, most: float) -> tuple[np.ndarray, np.ndarray]:

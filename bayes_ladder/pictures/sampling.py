@@ -55,15 +55,15 @@ def _series(fit: Fit, name: str) -> dict[str, np.ndarray]:
     rows = representative(fit.groups(name), _GROUPS) if grouped else np.arange(len(found.index))
     positions = span.start + rows
     absorbed = isinstance(fit.posterior, Conditional) and span.start in fit.posterior.route.absorbed
-    if sampled is None or span.stop > sampled.shape[-1] or absorbed:
-        values = fit.joint_draws(positions)  # not sampled, but drawn given the rest
-    else:
-        values = sampled[..., positions]
     if name in layout.matrices:  # held as partial correlations
-        vectors = np.zeros((values[..., 0].size, layout.n_eta))
-        vectors[:, span] = values.reshape(len(vectors), -1)
+        etas = fit.joint_draws(slice(layout.n_eta)) if sampled is None else sampled
+        vectors = etas[..., : layout.n_eta].reshape(-1, layout.n_eta)
         columns = [Values(fit.bound, vectors).full(q.expr) for q in found.quantities]
-        values = np.hstack(columns).reshape(values.shape)
+        values = np.hstack(columns).reshape(*etas.shape[:2], -1)
+    elif sampled is None or span.stop > sampled.shape[-1] or absorbed:
+        values = fit.joint_draws(positions, typed=True)  # not sampled, but drawn given the rest
+    else:
+        values = fit.bound.coordinates.typed(sampled)[..., positions]
     labels = [f"{name}[{short(label)}]" if grouped else label for label in found.index[rows]]
     return dict(zip(labels, np.moveaxis(values, -1, 0)))
 

@@ -34,11 +34,13 @@ def draws_of(fit: Fit, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
         return kept if len(places) == kept.shape[2] else kept[..., places], places
     posterior = fit.idata["posterior"]
     columns = [
-        kept[..., span] if name in layout.matrices else np.asarray(posterior[layout.names[name]])
+        fit.bound.coordinates.typed(kept[..., : layout.n_eta])[..., span]
+        if name in layout.matrices
+        else np.asarray(posterior[layout.names[name]])
         for name, span in layout.spans.items()
     ]
     draws = np.concatenate([column.reshape(*shape, -1) for column in columns], axis=2)
-    return draws, np.arange(layout.size)
+    return fit.bound.coordinates.standard(draws), np.arange(layout.size)
 
 
 def diagnostics(fit: Fit, draws: np.ndarray, places: np.ndarray) -> Iterator[Line]:

@@ -135,6 +135,8 @@ def exact_density(
         raise SpecError(f"There is no exact posterior to draw. {form}.")
     variable = fit.target(name, "effect").variable
     part = layout.elements(variable)[0]
+    if bound.coordinates.is_moved(part):
+        raise SpecError(f"{variable.name!r} is solved together with its slopes. Choose the last.")
     if not part.is_param or variable.shape:
         raise SpecError(f"{variable.name!r} is not a Param with one value for each group.")
     level = find_labels(bound, part.by, [label]) if part.by else [0]

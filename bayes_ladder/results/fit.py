@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.algebra import Element, is_linear
 from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import SpecError
+from bayes_ladder.marginals.choose import EXACT
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.progress import progress
 from bayes_ladder.results import prediction, printing, summaries
+from bayes_ladder.results.conflicts import overruling_priors
 from bayes_ladder.results.origin import before_update
 from bayes_ladder.results.posterior import (
     Averaged,
@@ -28,6 +30,7 @@ from bayes_ladder.results.posterior import (
 )
 from bayes_ladder.results.quantities import Target, find_labels, target
 from bayes_ladder.spec.expressions import walk
+from bayes_ladder.spec.families import REAL
 from bayes_ladder.spec.nodes import Param, Spec
 from bayes_ladder.stairs.averaging import likelihood_average, posterior_average
 from bayes_ladder.stairs.pair_modes import PairModes
@@ -63,6 +66,7 @@ class Fit:
         self.log_likelihood, self.log_evidence = solution.log_likelihood, solution.log_evidence
         self.diagnostics = dict(solution.diagnostics)
         self._tables: dict[Any, pd.DataFrame] = {}
+        self._targets: dict[Any, Target] = {}
 
     @property
     def spec(self) -> Spec:
@@ -71,7 +75,17 @@ class Fit:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.solution.notes + self.bound.notes
+        return self.stair_notes + self.bound.notes
+
+    @cached_property
+    def stair_notes(self) -> tuple[str, ...]:
+        """The notes that belong to this stair, and not to the table."""
+        return self.solution.notes + overruling_priors(self.problem.routes, self.stair, self.vector)
+
+    @property
+    def finite_problem(self) -> Problem:
+        """The problem on the rows that the estimate does not predict perfectly."""
+        return self.problem.unseparated(self.stair) if self.status != "converged" else self.problem
 
     @property
     def model(self) -> Any:
@@ -102,6 +116,8 @@ class Fit:
             return Collapsed(route.collapsed(flat=False), solution.draws)
         assert route is not None
         with progress("Averaging over η"), np.errstate(all="ignore"):
+            if self.finite_problem is not self.problem:  # the likelihood alone is improper
+                return Averaged(posterior_average(route))
             if self.stair == "ml2":
                 return Averaged(likelihood_average(route, self.eta))
             return Averaged(posterior_average(route, self.eta))
@@ -111,9 +127,8 @@ class Fit:
         """θ given η = η̂."""
         if self.stair in ("ml", "map"):
             return self.posterior
-        return Conditional(
-            (self.integrator or self.problem.routes.get("auto")).fresh(), self.eta[None], np.ones(1)
-        )
+        route = self.finite_problem.routes.get(self.route if self.integrator else "auto")
+        return Conditional(route.fresh(), self.eta[None], np.ones(1))
 
     @cached_property
     def _given_spreads(self) -> Posterior:
@@ -141,10 +156,29 @@ class Fit:
         return self.vector[: self.bound.layout.n_eta]
 
     @cached_property
-    def _reported(self) -> np.ndarray:
-        vector = exactly(self.vector)
-        vector[list(self.solution.limits)] = list(self.solution.limits.values())
+    def reported(self) -> np.ndarray:
+        """The estimate in the user's coordinates, with exact values on boundaries."""
+        coordinates, layout, limits = (
+            self.bound.coordinates,
+            self.bound.layout,
+            self.solution.limits,
+        )
+        vector = self.vector.copy()
+        partials = [at for at in limits if at < layout.n_eta and abs(limits[at]) == 1]
+        vector[partials] = [limits[at] for at in partials]
+        vector = exactly(coordinates.typed(vector))
+        moved = [layout.start(part) for part in layout.eta if coordinates.is_moved(part)]
+        own = {at: x for at, x in limits.items() if at not in moved or not np.isfinite(x)}
+        vector[list(own)] = list(own.values())
+        if self.solution.draws is not None:  # a mean does not pass through a curved map
+            spreads = [at for at in moved if self.spec.supports[layout.eta[at].name] != REAL]
+            vector[spreads] = self._typed_etas[..., spreads].mean(axis=(0, 1))
         return vector
+
+    @cached_property
+    def _typed_etas(self) -> np.ndarray:
+        assert self.solution.draws is not None
+        return self.bound.coordinates.typed(self.solution.draws[..., : self.bound.layout.n_eta])
 
     @cached_property
     def names(self) -> list[str]:
@@ -169,17 +203,21 @@ class Fit:
         """Every named variable at the estimate; on stair 5, posterior means."""
         from bayes_ladder.results.inference_data import dataset
 
-        point = dataset(self.bound, self._reported.copy(), self.names)
+        point = dataset(self.bound, self.reported.copy(), self.names)
         if self.solution.draws is not None:  # the mean of a correlation, not of its partials
             for name in self.bound.layout.matrices:
                 point[self.bound.layout.names[name]].values = self.bound.layout.array(
-                    name, self.solution.draws
+                    name, self._typed_etas
                 ).mean(axis=(0, 1))
         return point
 
     def target(self, name: str | None, kind: str = "level") -> Target:
         """A variable that this stair estimates, as quantities with labels."""
-        found = target(self.bound, name, kind)
+        if (name, kind) not in self._targets:
+            self._targets[name, kind] = self._estimated(target(self.bound, name, kind))
+        return self._targets[name, kind]
+
+    def _estimated(self, found: Target) -> Target:
         needed = {p.name for q in found.quantities for p in walk(q.expr) if isinstance(p, Element)}
         layout = self.bound.layout
         dropped = [
@@ -196,14 +234,32 @@ class Fit:
         return found
 
     def at_point(self, quantity: Quantity) -> np.ndarray:
-        vector = self._reported if isinstance(quantity.expr, Element) else self._known
-        return exactly(Values(self.bound, vector[None], quantity.frame).full(quantity.expr)[0])
+        """The quantity at `point`."""
+        part = quantity.expr
+        if isinstance(part, Element) and not self.bound.coordinates.is_moved(part):
+            return Values(self.bound, self.reported[None], quantity.frame).full(part)[0].copy()
+        vectors = self.problem.towards_limits(replace(self.solution, vector=self._known))
+        return summaries.in_the_limit(self.bound, vectors, quantity)
+
+    def estimates(self, quantities: list[Quantity]) -> list[np.ndarray]:
+        """Modes on stairs 1 and 2, means given η̂ on stairs 3 and 4, and means on stair 5."""
+        found = list(map(self.at_point, quantities))
+        if self.stair in ("ml", "map"):
+            return found
+        posterior = self.posterior if self.stair == "bayes" else None
+        has_means = self.stair == "bayes" or self.route in EXACT
+        curved = [at for at, q in enumerate(quantities) if not (has_means and is_linear(q.expr))]
+        if curved and self.solution.log_evidence != 0:  # a certain outcome leaves θ on an edge
+            marginals = (posterior or self.plugged_in).marginals([quantities[at] for at in curved])
+            for at, marginal in zip(curved, marginals):
+                found[at] = np.where(np.isinf(found[at]), found[at], exactly(marginal.mean))
+        return found
 
     @cached_property
     def _known(self) -> np.ndarray:
         """`vector`, with NaN for the groups that this stair knows nothing about."""
         is_theta = np.arange(len(self.vector)) >= self.bound.layout.n_eta
-        return np.where(np.isnan(self._reported) & is_theta, np.nan, self.vector)
+        return np.where(np.isnan(self.reported) & is_theta, np.nan, self.vector)
 
     @cached_property
     def _before_update(self) -> Fit | None:
@@ -234,7 +290,8 @@ class Fit:
             raise SpecError(f"{name!r} is a Hyper, which has no groups. It is in summary().")
         table = self.levels(found.variable.name, prob, kind, plug_in)
         with progress("Summarising groups"), np.errstate(all="ignore"):
-            table.insert(1, "raw", found.rows([summaries.raw(self, q) for q in found.quantities]))
+            pairs = zip(found.parts, found.quantities)
+            table.insert(1, "raw", found.rows([summaries.raw(self, *x, kind) for x in pairs]))
             table["shrinkage"] = found.rows([summaries.shrinkage(self, p) for p in found.parts])
         return table
 
@@ -244,9 +301,8 @@ class Fit:
         """`groups` without `raw` and `shrinkage`, which need another stair's work."""
         key, found = (name, probability(prob), kind, plug_in), self.target(name, kind)
         if key not in self._tables:
-            posterior = self.plugged_in if plug_in else self.posterior
             with progress("Summarising groups"), np.errstate(all="ignore"):
-                self._tables[key] = summaries.grouped(self, found, prob, posterior)
+                self._tables[key] = summaries.grouped(self, found, prob, plug_in)
         return self._tables[key].copy()
 
     def predict(
@@ -285,8 +341,11 @@ class Fit:
         draws = self.solution.draws
         return (self.options.chains, self.options.draws) if draws is None else draws.shape[:2]
 
-    def joint_draws(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Draws by (chain, draw, position), the same on every call."""
+    def joint_draws(
+        self, positions: np.ndarray | slice = slice(None), typed: bool = False
+    ) -> np.ndarray:
+        """Draws by (chain, draw, position), the same on every call. They are in standard
+        coordinates, or if `typed` in the user's."""
         shape, width = self.draws_shape, len(self.solution.vector[positions])
         count = shape[0] * shape[1]
         refuse_too_many(
@@ -295,8 +354,13 @@ class Fit:
         rng = np.random.default_rng([self.options.seed or 0, 1])
         order = np.arange(count) if self.solution.draws is not None else rng.permutation(count)
         draws, done = np.empty((count, width)), 0
+        if typed and self.bound.coordinates.blocks:
+            whole = map(self.bound.coordinates.typed, self.posterior.batches(count, rng))
+            batches: Iterator[np.ndarray] = (batch[:, positions] for batch in whole)
+        else:
+            batches = self.posterior.chosen(count, rng, positions)
         with progress("Drawing", count) as report:
-            for batch in self.posterior.chosen(count, rng, positions):
+            for batch in batches:
                 draws[order[done : done + len(batch)]] = batch
                 report(done := done + len(batch))
         return draws.reshape(*shape, width)
@@ -309,7 +373,7 @@ class Fit:
         held = self.spec.held if self.stair == "map" else ()
         posterior = dataset(
             self.bound,
-            self.joint_draws(),
+            self.joint_draws(typed=True),
             [n for n in self.names if n not in held],
             ("chain", "draw"),
         )
@@ -329,9 +393,8 @@ class Fit:
         if labels is not None:
             chosen = find_labels(self.bound, by, labels)
             positions, axes[layout.names[by]] = positions[chosen], axes[layout.names[by]][chosen]
-        draws = self.joint_draws(positions.ravel()).reshape(*self.draws_shape, *positions.shape)
         return xr.DataArray(
-            draws,
+            self.joint_draws(positions.ravel(), True).reshape(*self.draws_shape, *positions.shape),
             {dim: np.asarray(axis) for dim, axis in axes.items()},
             ("chain", "draw", *axes),
             name,

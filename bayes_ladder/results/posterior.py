@@ -14,7 +14,7 @@ from bayes_ladder.marginals.route import Route
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.numerics.transport import stratified
 from bayes_ladder.results.marginal import Marginal, Mixture, Sample
-from bayes_ladder.spec.expressions import walk
+from bayes_ladder.spec.expressions import is_op, walk
 from bayes_ladder.stairs.averaging import Average, affordable_nodes
 from bayes_ladder.stairs.solution import Solution
 
@@ -240,8 +240,12 @@ class Averaged(Conditional):
     def intervals(self, quantities: list[Quantity], prob: float) -> list[Interval]:
         found = super().intervals(quantities, prob)
         for at, quantity in enumerate(quantities):
-            part = quantity.expr
-            if isinstance(part, Element) and not self.average.has_variance(self.layout.start(part)):
+            # A spread in the user's coordinates is the length of a vector of standard ones.
+            expr = quantity.expr
+            parts = [
+                p for p in (walk(expr) if is_op(expr, "sqrt") else [expr]) if isinstance(p, Element)
+            ]
+            if not all(self.average.has_variance(self.layout.start(part)) for part in parts):
                 found[at] = (np.full(1, np.inf), *found[at][1:])
         return found
 

@@ -152,7 +152,7 @@ def fit_blocks(fit: Fit) -> list[Block]:
         blocks += ["Estimates with 90% intervals" * bool(len(fit.summary())), fit.summary()]
         for name in _grouped(fit):
             frame, which = _extract(fit.groups(name))
-            blocks += [f"{name}{which}", frame]
+            blocks += [f"{name}: {fit.target(name).meaning}{which}", frame]
     except FitError as error:
         blocks.append(f"No intervals: {error}")
     return [*blocks, *pseudo_data(fit), repr(fit.spec).splitlines(), unused_priors(fit)]
@@ -247,12 +247,10 @@ def ladder_blocks(ladder: Ladder) -> list[Block]:
                 {fit.stair: fit.levels(name) for fit in fits if name in fit.names}, frame.index
             )
             table.insert(0, "n", frame["n"])
-            blocks += [f"{name}{which}", table]
+            blocks += [f"{name}: {top.target(name).meaning}{which}", table]
     except FitError as error:
         blocks.append(f"No intervals: {error}")
-    notes = [
-        f"S{stair_title(fit.stair)[1:]}: {note}" for fit in fits for note in fit.solution.notes
-    ]
+    notes = [f"S{stair_title(fit.stair)[1:]}: {note}" for fit in fits for note in fit.stair_notes]
     notes += [
         f"S{stair_title(stair)[1:]} has no answer: {why}" for stair, why in ladder.failures.items()
     ]

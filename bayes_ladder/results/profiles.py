@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayes_ladder.bind.algebra import Element, content, fold, weights
-from bayes_ladder.bind.values import Quantity, Values
+from bayes_ladder.bind.values import Computed, Quantity, Values
 from bayes_ladder.marginals.factors import Predictor
 from bayes_ladder.marginals.terms import slotted
 from bayes_ladder.numerics import laws
 from bayes_ladder.results.marginal import Marginal, Mixture
 from bayes_ladder.results.posterior import Conditional, Interval, Posterior
-from bayes_ladder.spec.expressions import Const, number
+from bayes_ladder.spec.expressions import Const, number, walk
 from bayes_ladder.spec.nodes import substitute
 from bayes_ladder.stairs.pair_modes import PairModes, density_interval
 
@@ -214,6 +214,7 @@ class JointProfile(Posterior):
             with np.errstate(all="ignore"):
                 natural = self.joint.to_natural(vectors)
             natural[:, modes.dropped] = np.nan
+            natural += modes.separation.direction if modes.separation else 0.0
             yield natural
 
     @cached_property
@@ -242,7 +243,12 @@ class JointProfile(Posterior):
         latent, frame = set(self.modes.parts), quantity.frame
         if any(codes.max(initial=0) >= self.layout.levels(by) for by, codes in frame.codes.items()):
             return None
-        expr = substitute(quantity.expr, self.joint.natural)
+        # An average over other groups' effects is held at the estimate.
+        values = Values(self.bound, self.joint.to_natural(self.top.point.vector[None]))
+        averages: dict[Any, Any] = {
+            p: Const(values(p).item()) for p in walk(quantity.expr) if isinstance(p, Computed)
+        }
+        expr = substitute(substitute(quantity.expr, self.joint.natural), averages)
         form, exprs = slotted(None, [expr, None], latent)
         return _Line(self.modes, quantity, form, exprs) if form.latent == 1 else None
 
@@ -273,10 +279,12 @@ class JointProfile(Posterior):
         own = self._own(line, quantity)
         if own is not None and (on_edge.any() or not (exact or self._is_quadratic)):
             reach = self._sections(own, line.variance, z, on_edge)
-        for row in np.flatnonzero(~on_edge & (sd > 0)).tolist() if exact else ():
+        is_separated = self._is_separated(line)
+        for row in np.flatnonzero(~on_edge & ~is_separated & (sd > 0)).tolist() if exact else ():
             reach[:, row] = self._profile(line, row, z, reach[:, row])
         if own is not None and own.by and self.modes.stair == "ml":
             reach[:, self.modes.undetermined(own)] = np.inf
+        reach[:, is_separated] = np.inf
         ends = np.sort(
             [line.value(line.centre - reach[0]), line.value(line.centre + reach[1])], axis=0
         )
@@ -291,6 +299,18 @@ class JointProfile(Posterior):
             ends[0],
             ends[1],
         )
+
+    def _is_separated(self, line: _Line) -> np.ndarray:
+        """The rows of a quantity that only separated outcomes have a bearing on."""
+        found, joint = np.zeros(len(line.centre), bool), self.joint
+        natural = joint.to_natural(self.top.point.vector[None])[0]
+        for step in self.modes.separation.blind if self.modes.separation else ():
+            moved = (joint.from_natural(natural + step) - joint.from_natural(natural))[
+                joint.positions
+            ]
+            terms = line.weights * moved[line.indices]
+            found |= np.abs(terms.sum(axis=1)) > 1e-7 * np.abs(terms).sum(axis=1) + 1e-12
+        return found
 
     @cached_property
     def _is_quadratic(self) -> bool:

@@ -1,19 +1,20 @@
 """What people ask about: each group's level or effect, and each ungrouped scalar."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.bind.algebra import Element, Monomial, expand, term
+from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.frames import By
 from bayes_ladder.bind.values import Quantity
 from bayes_ladder.errors import SpecError, listed, nearest
-from bayes_ladder.spec.expressions import Const, Expr, total
-from bayes_ladder.spec.nodes import Param, Variable, variables_in
+from bayes_ladder.results.levels import Level, categories, level
+from bayes_ladder.spec.expressions import Const, Expr
+from bayes_ladder.spec.nodes import Variable, variables_in
 from bayes_ladder.tables.labels import locate
 
 KINDS = ("level", "effect")
@@ -27,6 +28,7 @@ class Target:
     parts: list[Element]
     quantities: list[Quantity]
     index: pd.Index
+    meaning: str
 
     @staticmethod
     def rows(columns: list[np.ndarray]) -> np.ndarray:
@@ -54,12 +56,10 @@ def target(bound: Bound, name: str | None, kind: str = "level") -> Target:
         bound.layout,
     )
     parts, by = layout.elements(variable), getattr(variable, "by", ())
-    if variable.name in layout.matrices:
-        exprs = [_correlation(bound, part) for part in parts]
-    elif isinstance(variable, Param) and by:
-        exprs = [(_level if kind == "level" else _effect)(bound, part) for part in parts]
+    if by:
+        found = [(level if kind == "level" else _effect)(bound, part) for part in parts]
     else:
-        exprs = list(parts)
+        found = [Level(bound.coordinates.expr(part), "its value") for part in parts]
     names = pd.Index([layout.name(part) for part in parts])
     index = layout.groupings[by].levels if by else names
     if by and len(parts) > 1:
@@ -68,58 +68,25 @@ def target(bound: Bound, name: str | None, kind: str = "level") -> Target:
             [n[len(variable.name) + 1 : -1] for n in names], len(index)
         )
         index = pd.MultiIndex.from_frame(cells)
-    return Target(variable, parts, [Quantity(expr, bound.level_frame(by)) for expr in exprs], index)
+    quantities = [Quantity(item.expr, bound.level_frame(by)) for item in found]
+    return Target(variable, parts, quantities, index, found[0].meaning)
 
 
-def _correlation(bound: Bound, part: Element) -> Expr:
-    rows = bound.layout.matrices[part.name].factor()
-    i, j = (axis[part.index] for axis in np.tril_indices(len(rows), -1))
-    return part if j == 0 else total(a * b for a, b in zip(rows[i], rows[j]))
+def _effect(bound: Bound, part: Element) -> Level:
+    prior, own = bound.priors.get(part), bound.coordinates.expr(part)
+    centre = None if prior is None else prior.centre
+    expr = own if centre is None or centre == Const(0.0) else own - centre
+    return Level(expr, "each group's difference from the population")
 
 
-def _centre(bound: Bound, part: Element) -> Expr | None:
-    prior = bound.priors.get(part)
-    return None if prior is None else prior.centre
-
-
-def _effect(bound: Bound, part: Element) -> Expr:
-    centre = _centre(bound, part)
-    return part if centre in (None, Const(0.0)) else part - centre
-
-
-def _level(bound: Bound, part: Element) -> Expr:
-    """A Param centred on zero is an offset, so add what it is an offset from."""
-    if _centre(bound, part) != Const(0.0):
-        return part
-    for link, frame in zip(bound.links, bound.frames):
-        terms = expand(link.predictor) if link else {}
-        own = [key for key in terms if key.rest == (part,)]
-        if (
-            not link
-            or len(own) != 1
-            or not all(isinstance(r, Element) for key in terms for r in key.rest)
-        ):
-            continue
-        rows = frame if frame.size else bound.everything
-        shared = {
-            key: coefficient
-            for key, coefficient in terms.items()
-            if all(bound.is_within(part.by, other.by) for other in key.rest)  # type: ignore[attr-defined]
-        }
-        if own[0].data:
-            return total(
-                term(key._replace(data=()), c)
-                for key, c in shared.items()
-                if key.data == own[0].data and key.variables
-            )
-        return link.mean(
-            total(
-                term(Monomial((), key.hypers, key.rest), c * rows.mean(key.column))
-                for key, c in shared.items()
-                if key.variables or not key.data  # an offset is left out
-            )
-        )
-    return part
+def with_baseline(bound: Bound, found: Target) -> Target:
+    """A category's coefficients as its cells, so that the baseline is among them."""
+    is_category = not found.parts[0].by and found.variable.shape
+    cells = categories(bound, found.parts) if is_category else None
+    if cells is None:
+        return found
+    quantities, index = [Quantity(expr) for expr in cells.values()], pd.Index(list(cells))
+    return replace(found, parts=found.parts[:1] * len(cells), quantities=quantities, index=index)
 
 
 def sizes(bound: Bound, part: Element) -> np.ndarray:

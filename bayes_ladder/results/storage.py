@@ -17,7 +17,7 @@ from bayes_ladder.results.stored_fit import Arrays, StoredModel, fit_record, mod
 from bayes_ladder.spec.nodes import Spec
 from bayes_ladder.tables.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
 _MARK, _GROUP = "bayes_ladder_format", "bayes_ladder"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # What HDF5, JSON and the records' readers raise on a file that is not as it was written.

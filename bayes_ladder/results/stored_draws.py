@@ -38,7 +38,9 @@ def _ungrouped(fit: Fit) -> xr.DataTree:
     held = spec.held if fit.stair == "map" else ()
     names = [n for n in fit.names if n not in held and not getattr(spec.variables[n], "by", ())]
     spans = [np.arange(layout.spans[name].start, layout.spans[name].stop) for name in names]
-    draws = fit.joint_draws(np.concatenate(spans)) if names else np.empty((*fit.draws_shape, 0))
+    draws = (
+        fit.joint_draws(np.concatenate(spans), True) if names else np.empty((*fit.draws_shape, 0))
+    )
     posterior = xr.Dataset(coords=dict(zip(("chain", "draw"), map(np.arange, fit.draws_shape))))
     for name, flat in zip(names, np.split(draws, np.cumsum(list(map(len, spans))), axis=-1)):
         axes = layout.axes(name)

@@ -10,6 +10,7 @@ from typing import Any
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.results.stored_values import from_json, to_json
+from bayes_ladder.spec.coordinates import Basis, StandardColumn
 from bayes_ladder.spec.distributions import Distribution
 from bayes_ladder.spec.expressions import Apply, Col, Const, Is, Label, Lookup, Matrix, Op, Term
 from bayes_ladder.spec.nodes import Alias, Hyper, Observed, Param, Spec
@@ -86,6 +87,13 @@ class SpecWriter:
                     "block": block,
                     "intercept": intercept,
                 }
+            case Basis(members, columns, mixing):
+                triangle = [row[place + 1 :] for place, row in enumerate(mixing)]
+                numbers = {"members": to_json(members), "above": to_json(tuple(triangle))}
+                return {"kind": "basis", "args": self._all(columns), **numbers}
+            case StandardColumn(args, basis, place):
+                at = {"basis": self.add(basis), "place": place}
+                return {"kind": "standard column", "args": self._all(args), **at}
             case Apply(fn, args):
                 return {"kind": "apply", "args": self._all(args), "code": self._code(fn)}
             case Distribution(name, given, custom):
@@ -147,6 +155,11 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             return Matrix(args, from_json(labels))
         case {"kind": "term", "block": block, "intercept": intercept}:
             return Term(args, block, intercept)
+        case {"kind": "basis", "members": members, "above": above}:
+            rows = ((0.0,) * place + (1.0, *row) for place, row in enumerate(from_json(above)))
+            return Basis(from_json(members), args, tuple(rows))
+        case {"kind": "standard column", "basis": basis, "place": place}:
+            return StandardColumn(args, parts[basis], place)
         case {"kind": "apply", "code": place}:
             return Apply(code[place], args)
         case {"kind": "distribution", "name": name, "parameters": parameters, "code": place}:

@@ -8,10 +8,15 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.bind.algebra import Element
+from bayes_ladder.bind.bound import Bound
+from bayes_ladder.bind.frames import By
 from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import FitError
+from bayes_ladder.marginals.choose import EXACT
+from bayes_ladder.results.levels import level
 from bayes_ladder.results.posterior import Posterior
-from bayes_ladder.results.quantities import Target, sizes, target
+from bayes_ladder.results.quantities import Target, sizes
+from bayes_ladder.stairs.roles import in_likelihood
 from bayes_ladder.stairs.solution import exactly
 
 if TYPE_CHECKING:
@@ -20,53 +25,93 @@ if TYPE_CHECKING:
 _COLUMNS = ("estimate", "sd", "lower", "upper")
 
 
-def _values(fit: Fit, targets: list[Target], prob: float, posterior: Posterior) -> np.ndarray:
+def _rows(
+    targets: list[Target], estimates: list[np.ndarray], prob: float, posterior: Posterior
+) -> np.ndarray:
     """By (column, row). The posterior is asked once, since its work is shared."""
-    intervals = iter(posterior.intervals([q for item in targets for q in item.quantities], prob))
-
-    def columns(quantity: Quantity) -> np.ndarray:
-        return np.vstack([fit.at_point(quantity), *exactly(np.broadcast_arrays(*next(intervals)))])
-
-    blocks = [item.rows(list(map(columns, item.quantities))) for item in targets]
+    intervals = posterior.intervals([q for item in targets for q in item.quantities], prob)
+    columns = (
+        np.vstack([estimate, *exactly(np.broadcast_arrays(*interval))])
+        for estimate, interval in zip(estimates, intervals)
+    )
+    blocks = [item.rows([next(columns) for _ in item.quantities]) for item in targets]
     return np.hstack([np.empty((len(_COLUMNS), 0)), *blocks])
 
 
 def ungrouped(fit: Fit, prob: float, posterior: Posterior) -> pd.DataFrame:
     layout, variables = fit.bound.layout, fit.spec.variables
-    targets = [target(fit.bound, n) for n in fit.names if not getattr(variables[n], "by", ())]
-    estimate, _, lower, upper = values = _values(fit, targets, prob, posterior)
-    for row, part in enumerate(part for item in targets for part in item.parts):
-        if part.name in layout.matrices:
-            matrix = fit.point[layout.names[part.name]].values
-            estimate[row] = matrix[np.tril_indices(len(matrix), -1)][part.index]
-        on_edge = layout.start(part) in fit.solution.limits or estimate[row] in (0, np.inf)
-        if fit.status == "boundary" and on_edge:
+    targets = [fit.target(n) for n in fit.names if not getattr(variables[n], "by", ())]
+    parts = [part for item in targets for part in item.parts]
+    estimates = [np.array([_scalar(fit, part)]) for part in parts]
+    estimate, _, lower, upper = values = _rows(targets, estimates, prob, posterior)
+    for row, part in enumerate(parts if fit.status == "boundary" else ()):
+        own_limit = layout.start(part) in fit.solution.limits
+        ends = (-1, 1) if part.name in layout.matrices else (0, np.inf, -np.inf)
+        if estimate[row] in ends or (own_limit and not fit.bound.coordinates.is_moved(part)):
             lower[row] = np.fmin(lower[row], estimate[row])
             upper[row] = np.fmax(upper[row], estimate[row])
     return pd.DataFrame(values.T, [label for item in targets for label in item.index], _COLUMNS)
 
 
-def grouped(fit: Fit, item: Target, prob: float, posterior: Posterior) -> pd.DataFrame:
+def _scalar(fit: Fit, part: Element) -> float:
+    layout = fit.bound.layout
+    if part.name not in layout.matrices:
+        return fit.reported[layout.start(part)]
+    matrix = fit.point[layout.names[part.name]].values
+    return matrix[np.tril_indices(len(matrix), -1)][part.index]
+
+
+def grouped(fit: Fit, item: Target, prob: float, plug_in: bool) -> pd.DataFrame:
     counts = item.rows([sizes(fit.bound, part) for part in item.parts])
-    columns = dict(zip(_COLUMNS, _values(fit, [item], prob, posterior)))
-    return pd.DataFrame({"n": counts, **columns}, index=item.index)
+    if plug_in:
+        rows = _rows([item], list(map(fit.at_point, item.quantities)), prob, fit.plugged_in)
+    else:
+        rows = _rows([item], fit.estimates(item.quantities), prob, fit.posterior)
+    return pd.DataFrame({"n": counts, **dict(zip(_COLUMNS, rows))}, index=item.index)
 
 
-def raw(fit: Fit, quantity: Quantity) -> np.ndarray:
-    """The quantity on stair 1, with any Hyper that that stair drops taken from this one."""
-    unpooled = fit.problem.unpooled
-    if unpooled is None:
+def raw(fit: Fit, part: Element, quantity: Quantity, kind: str) -> np.ndarray:
+    """The quantity on stair 1, with any Hyper that that stair drops taken from this one.
+
+    Stair 1 cannot tell a group from the groups nested in it, so their levels are averaged.
+    """
+    bound, unpooled = fit.bound, fit.problem.unpooled
+    others = [by for by in _in_predictors(bound) if part.by and by != part.by]
+    finer = [by for by in others if bound.is_within(by, part.by)]
+    nested = finer or any(bound.is_within(part.by, by) for by in others)
+    if unpooled is None or (kind == "effect" and nested):
         return np.full(quantity.frame.size, np.nan)
-    eta, theta = np.split(unpooled, [fit.bound.layout.n_eta])
-    vector = np.append(np.where(np.isnan(eta), fit.eta, eta), theta)
-    return exactly(Values(fit.bound, vector[None], quantity.frame).full(quantity.expr)[0])
+    is_eta = np.arange(bound.layout.size) < bound.layout.n_eta
+    vectors = np.where(np.isnan(unpooled) & is_eta, fit.vector, unpooled)
+    if not finer:
+        return in_the_limit(bound, vectors, quantity)
+    finest = max(finer, key=bound.layout.levels)
+    inner = Quantity(level(bound, part, finest).expr, bound.level_frame(finest))
+    values = pd.Series(in_the_limit(bound, vectors, inner)).groupby(inner.frame.codes[part.by])
+    return values.mean().reindex(range(quantity.frame.size)).to_numpy()
+
+
+def _in_predictors(bound: Bound) -> list[By]:
+    used = in_likelihood(bound.spec)
+    return list(dict.fromkeys(p.by for p in bound.spec.params if p.by and p.name in used))
+
+
+def in_the_limit(bound: Bound, vectors: np.ndarray, quantity: Quantity) -> np.ndarray:
+    """A quantity at an estimate. The second vector, if any, is further towards its infinite
+    values; whatever keeps moving between the two is infinite too."""
+    values = Values(bound, vectors, quantity.frame).full(quantity.expr)
+    with np.errstate(invalid="ignore"):
+        gone = np.abs(values[-1] - values[0]) > 1e-6 * np.abs(values[0]) + 1e-6
+        gone &= np.abs(values[-1]) > np.abs(values[0])
+    return exactly(np.where(gone, np.copysign(np.inf, values[-1]), values[-1]))
 
 
 def shrinkage(fit: Fit, part: Element) -> np.ndarray:
     count = fit.bound.layout.levels(part.by)
     if fit.stair == "ml":
         return np.zeros(count)
-    route = fit.integrator or fit.problem.routes.first(("conjugate", "gaussian", "laplace"))
+    routes = fit.finite_problem.routes
+    route = routes.get(fit.route) if fit.integrator else routes.first((*EXACT, "laplace"))
     assert route is not None
     try:
         return exactly(route.fresh().shrinkage(np.nan_to_num(fit.eta, nan=1.0), part))

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError, LadderError, listed
 from bayes_ladder.marginals.route import spreads_of
 from bayes_ladder.numerics.pareto import LARGEST_K, smooth
@@ -79,19 +78,18 @@ def _targets(fit: Fit) -> list[Target]:
     return [target(bound, name) for name in bound.spec.variables if name in used]
 
 
-def _references(fit: Fit, posterior: Posterior, vector: np.ndarray, ess: float) -> list[_Reference]:
+def _references(fit: Fit, posterior: Posterior, ess: float) -> list[_Reference]:
     found = []
     for item in _targets(fit):
         rows = []
-        for quantity, marginal in zip(item.quantities, posterior.marginals(item.quantities)):
+        for marginal in posterior.marginals(item.quantities):
             sd, lower, upper = marginal.interval(_PROB)
             # Only the part of the variance that comes through η is left to chance in a mixture.
             share = np.ones(len(sd))
             if isinstance(marginal, Mixture):
                 within = marginal.spread(marginal.weights @ marginal.law.variance)
                 share = np.sqrt(np.clip(1 - within / sd**2, 0.1, 1))
-            estimate = Values(fit.bound, vector[None], quantity.frame).full(quantity.expr)[0]
-            rows.append(np.array([estimate, sd, upper - lower, share / np.sqrt(ess)]))
+            rows.append(np.array([marginal.mean, sd, upper - lower, share / np.sqrt(ess)]))
         found.append(_Reference(item, *item.rows(rows)))
     return found
 
@@ -110,7 +108,7 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
             if exact
             else min(top.diagnostics.get("ess_bulk", 400), top.diagnostics.get("ess_tail", np.inf))
         )
-        return _references(top, top.posterior, top.vector, ess), "stair 5"
+        return _references(top, top.posterior, ess), "stair 5"
     fit = fits.get("map2") or list(fits.values())[-1]
     route = fit.integrator or fit.problem.routes.get("auto")
     if not route.exact:
@@ -124,7 +122,7 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
         return f"importance sampling around stair 4 failed (Pareto k = {k:.2f}); climb stair 5 too"
     ess = np.inf if route.name != "quadrature" else averaged.sample_size
     return _references(
-        fit, averaged, averaged.means(), ess
+        fit, averaged, ess
     ), f"importance sampling around stair 4, Pareto k = {k:.2f}"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.spec.expressions import Const, Expr, Matrix, as_expr, is_op, number
-from bayes_ladder.spec.families import DEFAULTS, FAMILIES, UNIT, Family, Range, ranges
+from bayes_ladder.spec.families import DEFAULTS, FAMILIES, JOINT, UNIT, Family, Range, ranges
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +28,7 @@ class Distribution:
     def family(self) -> Family:
         if self.custom is not None:
             return self.custom.record(self.name)
-        return FAMILIES.get(self.name) or DEFAULTS[self.name]
+        return FAMILIES.get(self.name) or DEFAULTS.get(self.name) or JOINT[self.name]
 
     @property
     def is_default(self) -> bool:

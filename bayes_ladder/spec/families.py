@@ -210,6 +210,14 @@ DEFAULTS: dict[str, Family] = {
     for role, support in {
         "location": REAL, "coefficient": REAL, "spread": POSITIVE, "noise": POSITIVE,
         "proportion": UNIT, "rate": POSITIVE, "concentration": POSITIVE, "shape": POSITIVE,
-        "single rate": POSITIVE,
+        "single rate": POSITIVE, "correlation": (-1.0, 1.0),
     }.items()
 }  # fmt: skip
+
+# The spreads and the correlation of a block share one default prior. Stair 2 holds each spread at
+# the median that it would have alone.
+JOINT: dict[str, Family] = {
+    "RootWishartSpread": Family("rate+", POSITIVE, lambda rate: ("gamma", 2.0, 0, 1 / rate)),
+    "RootWishartCorr": Family("", (-1.0, 1.0)),
+}
+CORRELATIONS = ("LKJCorr", "RootWishartCorr", "default correlation")

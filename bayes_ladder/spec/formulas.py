@@ -115,7 +115,7 @@ def _group_effects(bars: list[Bar]) -> Iterator[Expr]:
         suffix = f"_{rivals.index(place) + 1}" if rivals[0] != place else ""
         # A lone slope keeps its correlation until the table shows whether it is a category.
         joint = bar.correlated and terms[-1][1] is not None
-        correlation = Hyper(f"{group}_corr{suffix}", distribution("LKJCorr", eta=2))
+        correlation = Hyper(f"{group}_corr{suffix}", default("correlation"))
         for name, term in terms:
             key = (frozenset(bar.by), frozenset(() if term is None else term.args))
             if key in seen and (joint or seen[key]):

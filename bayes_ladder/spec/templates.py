@@ -7,7 +7,7 @@ from typing import Any
 from bayes_ladder.errors import SpecError, nearest
 from bayes_ladder.spec.distributions import Distribution, default, distribution
 from bayes_ladder.spec.expressions import Const, Expr, as_expr, col, number
-from bayes_ladder.spec.families import TINY
+from bayes_ladder.spec.families import CORRELATIONS, TINY
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable
 
 By = str | Sequence[str] | None
@@ -91,7 +91,7 @@ def customised(spec: Spec, priors: Priors, nominal: Nominal) -> Spec:
         prior = chosen.get(variable.name, variable.prior)
         if not isinstance(prior, Distribution):
             return _fixed(spec, variable, prior)
-        if (prior.name == "LKJCorr") != (variable.prior.name == "LKJCorr"):
+        if (prior.name in CORRELATIONS) != (variable.prior.name in CORRELATIONS):
             raise SpecError(
                 f"{variable.name!r} cannot have the prior {prior}: correlations, and only "
                 "they, take LKJCorr(eta=...)."

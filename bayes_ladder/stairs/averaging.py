@@ -1,17 +1,21 @@
 """The distribution of η that intervals average over, and its peak, which samplers start from."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayes_ladder.bind.algebra import Element, weights
 from bayes_ladder.errors import FitError
+from bayes_ladder.marginals.covariances import InformationWeight, free_covariances
 from bayes_ladder.marginals.guess import neutral
 from bayes_ladder.marginals.priors import HyperPrior, lkj_terms
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.numerics.space import FAR
-from bayes_ladder.numerics.transport import Improper, Transport, even_scores, normal_rule
+from bayes_ladder.numerics.transport import Improper, Student, Transport, even_scores, normal_rule
 from bayes_ladder.spec.distributions import distribution
 from bayes_ladder.stairs.objective import Objective, Weight
 from bayes_ladder.stairs.roles import evidence_hypers
@@ -24,11 +28,13 @@ _BUDGET = 5e8
 class Reference:
     """Stair 3's weight on η: dτ²/(s² + τ²) for each spread, where s² is the median sampling
     variance; flat in locations and correlations, and in the log of a noise or a mean rate.
-    A Hyper with none of those roles keeps its own prior."""
+    A correlated block has the `InformationWeight`. Any other Hyper keeps its own prior."""
 
     def __init__(self, route: Route, eta: np.ndarray) -> None:
         bound, layout = route.bound, route.layout
-        spreads = route.spreads
+        self.blocks = list(_block_weights(route, eta))
+        joint = {place for block in self.blocks for place in block.places.all.tolist()}
+        spreads = [spread for spread in route.spreads if spread.index not in joint]
         self.at = np.array([s.index for s in spreads], int)
         self.power = np.array([s.power for s in spreads])
         self.log_noise = np.log(
@@ -58,6 +64,8 @@ class Reference:
         for part in evidence_hypers(bound):
             place, support = layout.start(part), bound.spec.supports[part.name]
             improper = not bound.spec.variables[part.name].prior.family.proper
+            if place in joint:
+                continue
             if part.name in layout.matrices:
                 size = len(layout.matrices[part.name].members)
                 self.exponents[place] = lkj_terms(distribution("LKJCorr", 1), size, True)[0][
@@ -92,7 +100,7 @@ class Reference:
         return summed[..., self.at]
 
     def many(self, etas: np.ndarray) -> np.ndarray:
-        return self._value(etas) + self.prior.many(etas)
+        return sum((x.many(etas) for x in self.blocks), self._value(etas) + self.prior.many(etas))
 
     def __call__(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.prior(eta)
@@ -108,7 +116,18 @@ class Reference:
         own[self.partials] -= (
             2 * (self.exponents * eta)[self.partials] / (1 - eta[self.partials] ** 2)
         )
+        value += sum(block.add(eta, own) for block in self.blocks)
         return value + self._value(eta), gradient + own
+
+
+def _block_weights(route: Route, eta: np.ndarray) -> Iterator[InformationWeight]:
+    """A typical group has the mean group's kind of information, and the median amount of it."""
+    for places in free_covariances(route.bound).values():
+        own = route.own_information(eta, places.members)
+        mean = own.mean(axis=0)
+        with contextlib.suppress(np.linalg.LinAlgError):  # some effect meets no row
+            amounts = np.einsum("ab,cab->c", np.linalg.inv(mean), own) / len(mean)
+            yield InformationWeight(places, mean * np.median(amounts[amounts > 0]))
 
 
 class Average:
@@ -161,11 +180,11 @@ class Average:
         return self.objective.eta(np.clip(xs, self.objective.floor, self.objective.ceiling))
 
     def _weighed(
-        self, scores: np.ndarray, weights: np.ndarray
+        self, scores: np.ndarray, log_weights: Any = 0.0
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         if not len(self.mode):
             return self.objective.base[None], np.ones(1), np.zeros(1)
-        xs, weights, ratios = self.transport.weigh(scores, weights, self.objective.many)
+        xs, weights, ratios = self.transport.weigh(scores, log_weights, self.objective.many)
         return self.etas(xs), weights, ratios
 
     @cached_property
@@ -174,7 +193,36 @@ class Average:
         spreads = np.diag(self.covariance)[self.objective.is_spread]
         if len(spreads) and spreads.max() < 0.03**2 and size <= 3:
             most = min(most, 4**size)  # η is so well known that everything is nearly linear in it
-        return self._weighed(*normal_rule(size, most))
+        scores, weights = normal_rule(size, most)
+        if self._repair is not None:
+            return self._weighed(*self._repair.rule(len(scores)))
+        return self._weighed(scores, np.log(weights))
+
+    @cached_property
+    def _repair(self) -> Student | None:
+        """Beyond three Hypers the map can miss much of the density. Its importance weights show
+        that, and say where to put the points instead."""
+        size, count = len(self.mode), self._affordable(0.15, 1024)
+        if size <= 3 or count < 256:
+            return None
+        scores, repair = even_scores(count, size), None
+        weights = self._weighed(scores)[1]
+        for _ in range(3):
+            if 1 / (weights @ weights) > (0.7 if repair is None else 0.5) * count:
+                break
+            repair = Student.fitted(scores, weights)
+            scores, log_weights = repair.rule(count)
+            weights = self._weighed(scores, log_weights)[1]
+        return repair and Student.fitted(scores, weights)
+
+    def _affordable(self, share: float, most: int, least: int = 1) -> int:
+        """The power of two of evaluations that this share of the budget buys."""
+        return 2 ** int(np.log2(np.clip(share * _BUDGET / self.route.batch_work, least, most)))
+
+    def _even(self, count: int) -> tuple[np.ndarray, Any]:
+        if self._repair is not None:
+            return self._repair.rule(count)
+        return even_scores(count, max(len(self.mode), 1)), 0.0
 
     @cached_property
     def rule(self) -> tuple[np.ndarray, np.ndarray]:
@@ -186,14 +234,12 @@ class Average:
     @cached_property
     def cloud(self) -> "Cloud":
         """Many values of η, for its own quantiles; weighted where that is worth the cost."""
-        size, count = (
-            len(self.mode),
-            2 ** int(np.log2(np.clip(_BUDGET / self.route.batch_work, 1, 2**15))),
-        )
-        if size and (count < 1024 or (count < 2**13 and self._misfit() < 0.02)):
+        size, count = len(self.mode), self._affordable(1.0, 2**15)
+        is_close = size and count < 2**13 and self._repair is None and self._misfit() < 0.02
+        if size and (count < 1024 or is_close):
             etas = self.etas(self.transport.push(even_scores(2**13, size))[0])
             return Cloud(etas, np.full(len(etas), 1 / len(etas)))
-        return Cloud(*self._weighed(even_scores(count, max(size, 1)), np.ones(count))[:2])
+        return Cloud(*self._weighed(*self._even(count))[:2])
 
     def _misfit(self) -> float:
         """The standard deviation of the log importance ratios."""
@@ -203,8 +249,8 @@ class Average:
 
     def importance_ratios(self) -> np.ndarray:
         """The log ratios of this distribution to the map that approximates it, on even draws."""
-        count = 2 ** int(np.log2(np.clip(_BUDGET / 10 / self.route.batch_work, 64, 2048)))
-        return self._weighed(even_scores(count, max(len(self.mode), 1)), np.ones(count))[2]
+        scores, log_weights = self._even(self._affordable(0.1, 2048, 64))
+        return self._weighed(scores, log_weights)[2] + log_weights
 
     def has_variance(self, place: int) -> bool:
         at = self.objective.place.get(place)

@@ -14,11 +14,13 @@ import pytensor.tensor as pt
 from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.bound import Bound
 from bayes_ladder.bind.tensors import Tensors, log_density, pymc_form
+from bayes_ladder.marginals.covariances import root_wisharts
 from bayes_ladder.marginals.priors import lkj_terms
 from bayes_ladder.marginals.route import Route
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.spec.distributions import Distribution
+from bayes_ladder.spec.distributions import Distribution, distribution
 from bayes_ladder.spec.expressions import Expr, walk
+from bayes_ladder.spec.families import JOINT
 from bayes_ladder.spec.nodes import Variable
 from bayes_ladder.stairs.op import LogMarginal
 from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, held_values
@@ -73,6 +75,35 @@ class Emitted:
     def _potential(self, name: str, value: Any) -> None:
         pm.Potential(self.bound.layout.spare_name(name), pt.as_tensor(value))
 
+    def name(self, variable: Variable) -> str:
+        """A variable in standard coordinates leaves its own name to `name_typed_variables`."""
+        layout = self.bound.layout
+        name = layout.names[variable.name]
+        moved = variable.name in self.bound.coordinates.moved
+        return layout.spare_name(f"{name}_standard") if moved else name
+
+    def name_typed_variables(self) -> None:
+        """Derive the variables that the user named from their standard coordinates."""
+        layout, coordinates = self.bound.layout, self.bound.coordinates
+        for name, variable in self.bound.spec.variables.items():
+            tensor = self.tensors.get(name)
+            if (
+                name not in coordinates.moved
+                or tensor is None
+                or isinstance(tensor, pt.TensorConstant)
+            ):
+                continue
+            exprs = [coordinates.expr(part) for part in layout.elements(variable)]
+            if not {p.name for p in walk(*exprs) if isinstance(p, Element)} <= self.tensors.keys():
+                continue  # it also depends on coefficients that are integrated out
+            value = pt.stack(list(map(self._builder(variable, 0), exprs)), axis=-1)
+            if name in layout.matrices:
+                size = len(layout.matrices[name].members)
+                half = pt.as_tensor(np.eye(size) / 2)[np.tril_indices(size, -1)].set(value)
+                value = half + half.T
+            value = value.reshape(layout.array(name, np.empty(layout.size)).shape)
+            pm.Deterministic(layout.names[name], value, **self._shaped(name))
+
     def _keep(self, variable: Variable, tensor: Any) -> None:
         self.tensors[variable.name] = self.free[variable.name] = tensor
 
@@ -85,7 +116,7 @@ class Emitted:
     def flat(self, variable: Variable) -> None:
         """A variable whose log density is 0 on its prior's support."""
         layout = self.bound.layout
-        name, (lower, upper) = layout.names[variable.name], self.bound.spec.supports[variable.name]
+        name, (lower, upper) = self.name(variable), self.bound.spec.supports[variable.name]
         is_matrix = variable.name in layout.matrices
         if is_matrix:
             name, shaped = (
@@ -115,21 +146,29 @@ class Emitted:
             self._correlations(variable, tensor)
 
     def _correlations(self, variable: Variable, partials: Any) -> None:
-        size = len(self.bound.layout.matrices[variable.name].members)
-        matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
-        before = pt.dot(
-            pt.log1p(-((matrix - np.eye(size)) ** 2)), np.triu(np.full((size, size), 0.5), 1)
+        factor = _correlation_factor(
+            partials, len(self.bound.layout.matrices[variable.name].members)
         )
-        factor = matrix * pt.exp(before)
         pm.Deterministic(
-            self.bound.layout.names[variable.name],
-            pt.dot(factor, factor.T),
-            **self._shaped(variable.name),
+            self.name(variable), pt.dot(factor, factor.T), **self._shaped(variable.name)
         )
+
+    def joint_priors(self, measure: bool) -> None:
+        """Each block's default prior, less the Gamma that its spreads were declared with."""
+        layout = self.bound.layout
+        for name, prior in root_wisharts(self.bound, measure).items():
+            build = self._builder(self.bound.spec.variables[name], 0)
+            spreads = pt.stack([build(layout.eta[place]) for place in prior.places.spreads])
+            partials, rates = self.tensors[name], self._constant(np.diag(prior.units))
+            root = (rates * spreads)[:, None] * _correlation_factor(partials, prior.size)
+            s = pt.linalg.svd(root, full_matrices=False, compute_uv=False)
+            declared = pm.logp(pm.Gamma.dist(2.0, rates), spreads).sum()
+            density = prior.log_density(spreads, partials, s, pt) - prior.constant - declared
+            self._potential(f"{layout.names[name]}_prior", density + self._constant(prior.constant))
 
     def with_prior(self, variable: Variable, as_partials: bool = False) -> None:
         layout = self.bound.layout
-        name, parts = layout.names[variable.name], layout.elements(variable)
+        name, parts = self.name(variable), layout.elements(variable)
         chained = [self.bound.chained_priors.get(part) for part in parts]
         correlated = chained != [self.bound.priors.get(part) for part in parts]
         if (
@@ -140,9 +179,11 @@ class Emitted:
             self.flat(variable)
         else:
             prior = chained[0] if correlated else variable.prior
+            if variable.prior.name in JOINT:
+                prior = distribution("Gamma", 2.0, variable.prior.args[0])
             family, args = pymc_form(prior, self._builder(variable, len(variable.shape)))  # type: ignore[arg-type]
             return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
-        if variable.name in layout.matrices:
+        if variable.prior.name == "LKJCorr":
             exponents, constant = lkj_terms(
                 variable.prior, len(layout.matrices[variable.name].members), as_partials
             )
@@ -162,7 +203,7 @@ class Emitted:
     def recentred(self, variable: Variable, centrings: dict[Element, Centring]) -> None:
         """Sample a shifted and rescaled variable from the same family, and derive this one."""
         layout, parts = self.bound.layout, self.bound.layout.elements(variable)
-        name, shaped = layout.names[variable.name], self._shaped(variable.name)
+        name, shaped = self.name(variable), self._shaped(variable.name)
         chained = self.bound.chained_priors
         if len(parts) > 1 and all(
             chained[p] == self.bound.priors[p] and centrings[p].shift is None for p in parts
@@ -251,6 +292,12 @@ class Emitted:
         )
 
 
+def _correlation_factor(partials: Any, size: int) -> Any:
+    matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
+    slack = pt.log1p(-((matrix - np.eye(size)) ** 2))
+    return matrix * pt.exp(pt.dot(slack, np.triu(np.full((size, size), 0.5), 1)))
+
+
 def _emitting(builder: Callable[..., None]) -> Callable[..., Emitted]:
     @functools.wraps(builder)
     def emit(bound: Bound, *args: Any, data: dict[str, np.ndarray] | None = None) -> Emitted:
@@ -258,6 +305,7 @@ def _emitting(builder: Callable[..., None]) -> Callable[..., Emitted]:
             emitted = Emitted(bound, data)
             with emitted.model:
                 builder(emitted, *args)
+                emitted.name_typed_variables()
         return emitted
 
     return emit
@@ -304,6 +352,7 @@ def map2(emitted: Emitted, route: Route) -> None:
     """Stair 4: the same, times p(η)."""
     for hyper in emitted.bound.spec.hypers:
         emitted.with_prior(hyper)
+    emitted.joint_priors(measure=False)
     emitted.integrate(route)
 
 
@@ -334,6 +383,7 @@ def bayes(emitted: Emitted, route: Route | None, centrings: dict[Element, Centri
 
     while pending:
         declare(pending[0])
+    emitted.joint_priors(measure=True)
     if route is None:
         emitted.observe()
     else:

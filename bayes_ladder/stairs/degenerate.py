@@ -4,11 +4,9 @@ import numpy as np
 
 from bayes_ladder.bind.algebra import Element, weights
 from bayes_ladder.bind.bound import Bound
-from bayes_ladder.errors import FitError, listed
+from bayes_ladder.errors import listed
 from bayes_ladder.marginals.route import Spread, direct
 from bayes_ladder.spec.expressions import Const, number
-
-_SAMPLE = 1500
 
 
 def informed_levels(bound: Bound, part: Element) -> int:
@@ -48,7 +46,7 @@ def too_little(bound: Bound, spreads: list[Spread]) -> str | None:
     return None
 
 
-def _sides(bound: Bound) -> np.ndarray | None:
+def outcome_sides(bound: Bound) -> np.ndarray | None:
     """For each row of counts: −1 with no events, 1 with nothing else, and 0 in between."""
     like, frame = bound.likelihoods[0], bound.frames[0]
     if (
@@ -66,56 +64,8 @@ def _sides(bound: Bound) -> np.ndarray | None:
 
 def unanimous(bound: Bound) -> int:
     """−1 if there are no events at all, 1 if there are only successes, else 0."""
-    sides = _sides(bound)
+    sides = outcome_sides(bound)
     return int(sides[0]) if sides is not None and len(sides) and (sides == sides[0]).all() else 0
-
-
-def _separating(design: np.ndarray, sides: np.ndarray, costs: np.ndarray) -> np.ndarray | None:
-    """A sparse direction that improves the fit of some rows and worsens that of none."""
-    from scipy.optimize import linprog
-
-    both = np.hstack([design, -design])
-    signed, mixed = both[sides != 0] * sides[sides != 0, None], both[sides == 0]
-    found = linprog(
-        np.tile(costs, 2), -signed, np.zeros(len(signed)),
-        np.vstack([mixed, signed.sum(axis=0)]), np.append(np.zeros(len(mixed)), len(signed)),
-    )  # fmt: skip
-    return np.subtract(*np.split(found.x, 2)) if found.status == 0 else None
-
-
-def refuse_separation(bound: Bound, unpenalised: list[Element]) -> None:
-    """Name the covariates that predict the response perfectly, and so have no maximum."""
-    parts = bound.links[0]
-    columns = weights(parts.predictor) if parts and parts.inverse else {}
-    free = [
-        p
-        for p in unpenalised
-        if p in columns and not p.by and bound.spec.supports[p.name] == (-np.inf, np.inf)
-    ]
-    varying = np.array([number(columns[part]) is None for part in free], bool)
-    sides = _sides(bound) if varying.any() else None
-    if sides is None or not sides.any() or (unanimous(bound) and not varying.all()):
-        return
-    frame = bound.frames[0]
-    for stride in dict.fromkeys([max(1, frame.size // _SAMPLE), 1]):  # a sample usually clears it
-        design = np.column_stack([frame.column(columns[part])[::stride] for part in free])
-        design = design - design.mean(axis=0) * varying * (not varying.all())
-        design /= np.abs(design).max(axis=0) + 1e-300
-        rows = np.unique(np.column_stack([design, sides[::stride]]), axis=0)
-        if stride > 1 and (np.linalg.matrix_rank(design) < len(free) or not rows[:, -1].any()):
-            continue
-        direction = _separating(rows[:, :-1], rows[:, -1], varying + 1e-6)
-        if direction is None:
-            return
-    assert direction is not None
-    names = [
-        bound.layout.name(p) for p, v, d in zip(free, varying, direction) if v and abs(d) > 1e-7
-    ]
-    raise FitError(
-        f"Separation: {listed(names)} predict{'s' * (len(names) == 1)} some of the outcomes "
-        "perfectly, so the likelihood rises without end as the coefficient grows. A proper prior "
-        "gives an answer: use stair 2, 4 or 5, or drop the covariate."
-    )
 
 
 def boundary_note(bound: Bound, part: Element, on_edge: np.ndarray) -> str:

@@ -1,11 +1,12 @@
 """Stairs 3 and 4: maximise over η with θ integrated out, then audit and explain the optimum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bayes_ladder.bind import standard
+from bayes_ladder.bind.algebra import Element
 from bayes_ladder.bind.values import Values
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.marginals.guess import data_guesses, neutral
@@ -18,15 +19,17 @@ from bayes_ladder.stairs import degenerate
 from bayes_ladder.stairs.objective import Objective
 from bayes_ladder.stairs.roles import evidence_hypers
 from bayes_ladder.stairs.search import Handover, maximise, unidentified
-from bayes_ladder.stairs.solution import Solution
+from bayes_ladder.stairs.separation import refuse_separation
+from bayes_ladder.stairs.solution import Solution, exactly
 
 # Laplace's error matters once it moves the spreads by this many standard errors.
 _LARGEST_SHIFT = 0.5
 
 
-def objective_of(route: Route, stair: str) -> Objective:
+def objective_of(route: Route, stair: str, held: Sequence[Element] = ()) -> Objective:
     bound, layout = route.bound, route.layout
     parts = evidence_hypers(bound) if stair == "ml2" else layout.eta
+    parts = [part for part in parts if part not in held]
     weight = None if stair == "ml2" or not parts else HyperPrior(bound, parts, as_partials=False)
     return Objective(route, neutral(bound), list(map(layout.start, parts)), weight, measure=False)
 
@@ -46,14 +49,20 @@ def _through_pymc(objective: Objective, emit: Callable[[], Any]) -> Handover:
     return handover
 
 
-def solve(route: Route, stair: str, steps: int, emit: Callable[[], Any] | None) -> Solution:
+def solve(
+    route: Route,
+    stair: str,
+    steps: int,
+    emit: Callable[[], Any] | None,
+    held: Sequence[Element] = (),
+) -> Solution:
     """`emit` gives the stair's PyMC model; without it the same objective is searched directly."""
     bound, layout = route.bound, route.layout
-    objective = objective_of(route, stair)
+    objective = objective_of(route, stair, held)
     flat = [
         p for p in layout.eta + layout.theta if not bound.spec.variables[p.name].prior.family.proper
     ]
-    degenerate.refuse_separation(bound, flat + (objective.parts if stair == "ml2" else []))
+    refuse_separation(bound, [part for part in flat if part.is_param or stair != "ml2"])
     notes = []
     if reason := degenerate.too_little(bound, objective.spreads):
         if stair == "ml2":
@@ -111,7 +120,7 @@ def _result(
         )
     status = "unreliable" if doubts else "boundary" if limits else "converged"
     return Solution(
-        stair, route.name, vector, status, (*doubts, *notes), limits or {},
+        stair, route.name, vector, status, tuple(dict.fromkeys((*doubts, *notes))), limits or {},
         log_evidence=float(evidence), diagnostics=diagnostics,
     )  # fmt: skip
 
@@ -225,7 +234,9 @@ def _explain(
                 "reproduces the data exactly. Give known standard errors, or fix it with priors=."
             )
         if not (side and stair == "ml2"):
-            notes.append(_boundary_note(objective, at, names[at], limit, rising))
+            notes += _in_typed_terms(objective, eta, at) or [
+                _boundary_note(objective, at, names[at], limit, rising)
+            ]
     for at in np.flatnonzero(search.idle).tolist():
         if not search.pinned.any() and not side and stair == "ml2":
             raise FitError(
@@ -235,7 +246,8 @@ def _explain(
         if objective.is_spread[at]:
             limits[int(objective.moving[at])] = objective.space.limit(at, objective.resting[at])
         if not side:
-            notes.append(f"{names[at]} is unidentified here, so its value is arbitrary.")
+            arbitrary = f"{names[at]} is unidentified here, so its value is arbitrary."
+            notes += _in_typed_terms(objective, eta, at) or [arbitrary]
     ridge = unidentified(objective, search) if not side else np.zeros(0, bool)
     if ridge.any():
         raise FitError(
@@ -246,14 +258,32 @@ def _explain(
     return limits
 
 
+def _in_typed_terms(objective: Objective, eta: np.ndarray, at: int) -> list[str]:
+    """A standard coordinate on its edge may make the user's covariance singular, and no more."""
+    bound, part = objective.route.bound, objective.parts[at]
+    for block in bound.coordinates.blocks:
+        if block.correlated and part in (*block.spreads, *block.correlated.partials):
+            typed = exactly(bound.coordinates.typed(eta))
+            spreads = [part] if part in block.spreads else block.spreads
+            if all(typed[bound.layout.start(x)] for x in spreads if isinstance(x, Element)):
+                return [_singular_note(block.correlated.partials[0].name)]  # type: ignore[attr-defined]
+    return []
+
+
+def _singular_note(name: str) -> str:
+    return (
+        f"{name} is singular (a correlation of ±1): the groups vary in fewer directions than the "
+        "model allows."
+    )
+
+
 def _boundary_note(objective: Objective, at: int, name: str, limit: float, by_prior: bool) -> str:
     value = "infinite" if np.isinf(limit) else f"exactly {limit:g}"
     spread = next((s for s in objective.spreads if s.index == objective.moving[at]), None)
     if by_prior:
         meaning = "its prior's density is infinite there"
     elif objective.parts[at].name in objective.route.layout.matrices:
-        name, value = objective.parts[at].name, "singular (a correlation of ±1)"
-        meaning = "the groups vary in fewer directions than the model allows"
+        return _singular_note(objective.parts[at].name)
     elif spread and limit == (0 if spread.power > 0 else np.inf):
         meaning = (
             "the groups differ no more than chance would make them, so they are pooled completely. "

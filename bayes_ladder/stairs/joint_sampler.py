@@ -99,7 +99,9 @@ def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarra
         scatter.append(0.0)
     if bound.centring and np.isfinite(starts[0]).all():
         intercept, means = bound.centring
-        raw = model.named_vars.get(layout.spare_name(f"{layout.names[intercept.name]}_raw"))
+        raw = model.named_vars.get(
+            layout.spare_name(f"{emitted.name(bound.spec.variables[intercept.name])}_raw")
+        )
         if raw is not None and raw.ndim == 0:
             shift = sum(mean * starts[0, layout.start(part)] for part, mean in means.items())
             initial[raw] = starts[0, layout.start(intercept)] + shift

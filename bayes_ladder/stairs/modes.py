@@ -19,6 +19,7 @@ from bayes_ladder.spec.expressions import number
 from bayes_ladder.spec.families import REAL
 from bayes_ladder.stairs import degenerate
 from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values
+from bayes_ladder.stairs.separation import Separation, refuse_separation
 from bayes_ladder.stairs.solution import Solution
 
 # Relative to the data's own curvature: small enough to converge in a step or two, and large
@@ -26,10 +27,21 @@ from bayes_ladder.stairs.solution import Solution
 _RIDGE = 1e-7
 
 
+def _rows_by_level(bound: Bound, part: Element) -> np.ndarray:
+    count = bound.layout.levels(part.by) + 1
+    return np.sum(
+        [np.bincount(f.codes[part.by] + 1, f.frequency, count)[1:] for f in bound.frames], 0
+    )
+
+
 class JointModes:
     """Where only sums are identified, a slight ridge on the effects picks the smallest ones."""
 
-    def __init__(self, bound: Bound, stair: str, steps: int) -> None:
+    def __init__(
+        self, bound: Bound, stair: str, steps: int, separation: Separation | None = None
+    ) -> None:
+        self.whole, self.separation = bound, separation
+        bound = bound if separation is None else separation.rest
         self.bound, self.layout, self.stair, self.steps = bound, bound.layout, stair, steps
         self.parts = free_hypers(bound) + estimated_params(bound, stair)
         self.unpenalised = [
@@ -37,7 +49,8 @@ class JointModes:
             for p in self.parts
             if stair == "ml" or not bound.spec.variables[p.name].prior.family.proper
         ]
-        degenerate.refuse_separation(bound, self.unpenalised)
+        if stair == "map" or not bound.frames[0].size:
+            refuse_separation(self.whole, self.unpenalised)
         self.joint = joint = Joint(
             bound, self.parts, self.parts if stair == "map" else (), measure=False
         )
@@ -46,6 +59,9 @@ class JointModes:
         self.dropped[joint.positions] = self.dropped[np.flatnonzero(~np.isnan(held))] = False
         self.start = np.nan_to_num(first_vector(joint, np.where(np.isnan(held), eta, held)))
         self.pinned = np.zeros(len(joint.positions), int)
+        self.held = np.zeros(len(joint.positions), bool)
+        for part in separation.held if separation else ():
+            self.held[self.unknowns(part)] = True
         self.penalty = None
         if joint.kinks:
             self.penalty = np.zeros(len(joint.positions))
@@ -92,7 +108,7 @@ class JointModes:
     def newton(
         self, ridge: np.ndarray, tolerance: float = 1e-16, fixed: np.ndarray | None = None
     ) -> Newton:
-        held = self.pinned != 0 if fixed is None else fixed | (self.pinned != 0)
+        held = self.held | (self.pinned != 0) | (False if fixed is None else fixed)
         return Newton(
             self.joint, tolerance, self.steps, ridge, self.penalty, held if held.any() else None
         )
@@ -230,14 +246,15 @@ class JointModes:
 
     def undetermined(self, part: Element) -> np.ndarray:
         """The levels with fewer rows than effects, or with no information on this one."""
-        bound, joint = self.bound, self.joint
-        rows = sum(
-            np.bincount(f.codes[part.by] + 1, f.frequency, self.layout.levels(part.by) + 1)[1:]
-            for f in bound.frames
-        )
-        curvature = joint.precision(self.top.point)[joint.pattern.diagonal[self.unknowns(part)]]
-        few = rows < sum(other.by == part.by for other in self.parts)
-        return (few | (curvature == 0)) & (self.pinned[self.unknowns(part)] == 0)
+        few = _rows_by_level(self.whole, part) < sum(other.by == part.by for other in self.parts)
+        return (few & (self.pinned[self.unknowns(part)] == 0)) | self._silent(part)
+
+    def _silent(self, part: Element) -> np.ndarray:
+        """A level whose rows are all separated is not silent: they are at their limit."""
+        unknowns = self.unknowns(part)
+        curvature = self.joint.precision(self.top.point)[self.joint.pattern.diagonal[unknowns]]
+        intact = _rows_by_level(self.bound, part) == _rows_by_level(self.whole, part)
+        return (curvature == 0) & (self.pinned[unknowns] == 0) & intact
 
     def solution(self) -> Solution:
         top, joint, layout = self.top, self.joint, self.layout
@@ -246,7 +263,6 @@ class JointModes:
         vector[self.dropped] = np.nan
         limits: dict[int, float] = {}
         notes = []
-        curvature = joint.precision(top.point)[joint.pattern.diagonal]
         for part in self.parts:
             at, sides = layout.positions(part), self.pinned[self.unknowns(part)]
             ends = self.bound.spec.supports[part.name]
@@ -259,8 +275,7 @@ class JointModes:
                 limits |= {int(place): exact[side] for place, side in zip(at, sides) if side}
                 notes.append(degenerate.boundary_note(self.bound, part, sides != 0))
             if part.by and part in self.unpenalised:
-                silent = (curvature[self.unknowns(part)] == 0) & (sides == 0)
-                limits |= dict.fromkeys(at[silent].tolist(), np.nan)
+                limits |= dict.fromkeys(at[self._silent(part)].tolist(), np.nan)
         status = "boundary" if notes else "converged"
         if notes and degenerate.unanimous(self.bound):  # nothing else has any bearing then
             rest = [
@@ -285,15 +300,9 @@ class JointModes:
                 "The objective has no single peak here: other values fit as well or slightly "
                 "better. Use a stair with priors, or stair 5.",
             )
-        return Solution(
-            self.stair,
-            "none",
-            vector,
-            status,
-            tuple(notes),
-            limits,
-            sum(top.point.values[: joint.likelihoods]),
-        )
+        height = sum(top.point.values[: joint.likelihoods])
+        found = Solution(self.stair, "none", vector, status, tuple(notes), limits, height)
+        return found if self.separation is None else self.separation.at_limit(found)
 
     def _refuse_runaways(self, top: Top) -> None:
         """Slopes within groups can separate the outcomes too, and then have no finite maximum."""

@@ -14,6 +14,8 @@ from bayes_ladder.marginals.route import Route
 from bayes_ladder.progress import progress
 from bayes_ladder.stairs import evidence, sampler
 from bayes_ladder.stairs.pair_modes import PairModes, has_closed_modes
+from bayes_ladder.stairs.roles import estimated_params, free_hypers
+from bayes_ladder.stairs.separation import Separation, find_separation
 from bayes_ladder.stairs.solution import Options, Solution, stair_title
 
 
@@ -23,6 +25,8 @@ class Problem:
     def __init__(self, bound: Bound) -> None:
         self.bound, self.routes = bound, Routes(bound)
         self._modes: dict[str, Any] = {}
+        self._separations: dict[str, Separation | None] = {}
+        self._unseparated: dict[str, Problem] = {}
         self._models: dict[tuple[str, str], Any] = {}
 
     def route(self, stair: str, marginal: str) -> Route | None:
@@ -34,6 +38,32 @@ class Problem:
         if stair == "bayes" and marginal in ("auto", "none"):
             return self.routes.first(EXACT) if marginal == "auto" else None
         return self.routes.get(marginal)
+
+    def separation(self, stair: str) -> Separation | None:
+        """What is infinite on the stairs that give the coefficients no priors."""
+        if stair not in ("ml", "ml2") or self.bound.frozen is not None:
+            return None
+        if stair not in self._separations:
+            parts = free_hypers(self.bound)
+            parts += estimated_params(self.bound, stair) if stair == "ml" else []
+            self._separations[stair] = find_separation(self.bound, parts)
+        return self._separations[stair]
+
+    def unseparated(self, stair: str) -> "Problem":
+        """The problem on the rows that this stair does not predict perfectly."""
+        found = self.separation(stair)
+        if found is None:
+            return self
+        return self._unseparated.setdefault(stair, Problem(found.rest))
+
+    def towards_limits(self, solution: Solution) -> np.ndarray:
+        """The estimate and, if some of it stands for infinity, a vector that is further out."""
+        found = self.separation(solution.stair) if solution.limits else None
+        separated = found.limits if found else {}
+        edges = [at for at, x in solution.limits.items() if np.isinf(x) and at not in separated]
+        farther = solution.vector + (found.direction if found else 0.0)
+        farther[edges] *= 2
+        return np.array([solution.vector, farther][: 1 + bool(edges or found)])
 
     @cached_property
     def pilot(self) -> Any:
@@ -63,18 +93,19 @@ class Problem:
             else:
                 from bayes_ladder.stairs.modes import JointModes
 
-                self._modes[stair] = JointModes(self.bound, stair, steps)
+                self._modes[stair] = JointModes(self.bound, stair, steps, self.separation(stair))
         return self._modes[stair]
 
     @cached_property
     def unpooled(self) -> np.ndarray | None:
-        """Stair 1's estimate if it has one, with NaN where a group's rows do not determine it."""
+        """Stair 1's estimate if it has one, with NaN where a group's rows do not determine it.
+
+        It comes as `towards_limits` gives it.
+        """
         route, layout = self.routes.attempt("conjugate"), self.bound.layout
         if isinstance(route, Conjugate):
-            return np.append(
-                np.full(layout.n_eta, np.nan),
-                np.where(route.pair.amount > 0, route.pair.raw, np.nan),
-            )
+            theta = np.where(route.pair.amount > 0, route.pair.raw, np.nan)
+            return np.append(np.full(layout.n_eta, np.nan), theta)[None]
         try:
             modes = self.modes("ml")
             solution = modes.solution()
@@ -84,7 +115,7 @@ class Problem:
         for part in modes.parts:
             if part.by:
                 vector[layout.positions(part)[modes.undetermined(part)]] = np.nan
-        return vector
+        return self.towards_limits(replace(solution, vector=vector))
 
     def solve(self, stair: str, options: Options, through_pymc: bool = True) -> Solution:
         """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model, and
@@ -103,8 +134,21 @@ class Problem:
             route = self.route(stair, options.marginal)
             if route is None:
                 return self._maximise(stair, options, through_pymc)
+            if found := self.separation(stair):
+                return found.at_limit(self._on_other_rows(found, route, options))
             emit = (lambda: self.emit(stair, route)) if through_pymc else None
             return evidence.solve(route, stair, options.max_iterations, emit)
+
+    def _on_other_rows(self, found: Separation, route: Route, options: Options) -> Solution:
+        """Stair 3 on the rows that are not separated."""
+        if found.rest.frames[0].size:
+            rest = self.unseparated("ml2").routes.get(route.name)
+            return evidence.solve(rest, "ml2", options.max_iterations, None, found.held)
+        layout = self.bound.layout
+        vector = np.append(route.starts()[0], np.zeros(layout.size - layout.n_eta))
+        unknown = dict.fromkeys(range(layout.n_eta), np.nan)
+        note = "Every row is predicted perfectly, so nothing else can be estimated."
+        return Solution("ml2", route.name, vector, notes=(note,), limits=unknown, log_evidence=0.0)
 
     def _maximise(self, stair: str, options: Options, through_pymc: bool) -> Solution:
         modes = self.modes(stair, options.max_iterations)

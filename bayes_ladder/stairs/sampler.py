@@ -15,6 +15,7 @@ from bayes_ladder.progress import progress
 from bayes_ladder.stairs import degenerate
 from bayes_ladder.stairs.averaging import Average, posterior_average
 from bayes_ladder.stairs.diagnostics import MOST_DIVERGENT, diagnose, doubts
+from bayes_ladder.stairs.separation import refuse_separation
 from bayes_ladder.stairs.solution import Options, Solution
 
 #: The most draws × values that are ever held at once: 1.6 GB.
@@ -37,7 +38,7 @@ def cautions(bound: Bound) -> list[str]:
     flat = [
         p for p in layout.eta + layout.theta if not bound.spec.variables[p.name].prior.family.proper
     ]
-    degenerate.refuse_separation(bound, flat)
+    refuse_separation(bound, flat)
     for spread in spreads:
         part = layout.eta[spread.index]
         groups = sum(degenerate.informed_levels(bound, member) for member in spread.members)

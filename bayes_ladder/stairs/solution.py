@@ -86,4 +86,4 @@ def exactly(values: Any) -> np.ndarray:
     values = np.asarray(values, float)
     size = np.abs(values)
     values = np.where(size < 1e-70, 0.0, np.where(size > 1e70, np.copysign(np.inf, values), values))
-    return np.where((values < 1) & (values > 1 - 1e-15), 1.0, values)
+    return np.where(np.abs(size - 1) < 1e-15, np.sign(values), values)
