@@ -25,9 +25,11 @@ def log_density(model, values, jacobian=False):
 
 
 def at_estimate(fit):
-    values = {name: array.values for name, array in fit.point.items()}
-    for name in fit.bound.layout.matrices:
-        values[f"{name}_partials"] = fit.vector[fit.bound.layout.spans[name]]
+    values, layout = {name: array.values for name, array in fit.point.items()}, fit.bound.layout
+    for name in fit.bound.coordinates.moved:
+        values[f"{name}_standard"] = layout.array(name, fit.vector)
+    for name in layout.matrices:
+        values[f"{name}_standard_partials"] = fit.vector[layout.spans[name]]
     return values
 
 

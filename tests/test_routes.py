@@ -210,10 +210,14 @@ def test_a_spike_beside_a_slab_equals_its_closed_form():
     np.testing.assert_allclose(fit.groups(plug_in=True).sd, sd, atol=0.04)
 
 
+def by_name(route, eta):
+    return {part.name: x for part, x in zip(route.layout.eta, route.bound.coordinates.typed(eta))}
+
+
 def test_two_dimensional_quadrature_equals_brute_force():
     route = route_of(MODELS["logistic slopes"][0])
     eta = somewhere(route)
-    at = {part.name: value for part, value in zip(route.layout.eta, eta)}
+    at = by_name(route, eta)
     spreads, rho = np.array([at["1|g_sigma"], at["z|g_sigma"]]), at["g_corr"]
     axis = np.linspace(-7, 7, 141)
     scores = np.stack(np.meshgrid(axis, axis)).reshape(2, -1)
@@ -231,7 +235,7 @@ def test_two_dimensional_quadrature_equals_brute_force():
 def test_laplace_equals_its_dense_definition():
     route = route_of(MODELS["crossed counts"][0])
     eta = somewhere(route)
-    at = {part.name: value for part, value in zip(route.layout.eta, eta)}
+    at = by_name(route, eta)
     z = np.hstack([np.eye(9)[TABLE.g], np.eye(5)[TABLE.h]])
     spreads, fixed = (
         np.repeat([at["1|g_sigma"], at["1|h_sigma"]], [9, 5]),
@@ -263,8 +267,9 @@ def test_laplace_measures_its_own_error():
 def test_draws_of_theta_have_the_joint_covariance():
     route = route_of(MODELS["crossed"][0]).collapsed(flat=True)
     eta = somewhere(route)
-    at = {part.name: value for part, value in zip(route.layout.eta, eta)}
+    at = by_name(route, eta)
     draws = route.draw(np.tile(eta, (40_000, 1)), np.random.default_rng(0))
+    draws = route.bound.coordinates.typed(draws)
     x, member = TABLE.x.to_numpy()[:, None], np.eye(9)[TABLE.g]
     columns = {
         "Intercept": x**0,

@@ -311,7 +311,7 @@ def test_format_1_stays_readable():
         [251.405, 10.4673, 25.592], rel=1e-4
     )
     assert fit.spec.variables["Subject_corr"].prior == bl.LKJCorr(eta=2)
-    assert fit.bound.declared == MODELS["gaussian"][1]
+    assert list(bl.load(FORMAT_1, spec=MODELS["gaussian"][1])) == list(ladder)
     # Subject 308's own least-squares line.
     assert ladder["ml"].groups("Days|Subject").loc["s308", "estimate"] == pytest.approx(21.7647)
     row = {"Subject": ["s308"], "Days": [10]}
@@ -364,8 +364,8 @@ def test_a_changed_byte_is_noticed(copy):
 
 def test_a_newer_file(copy):
     with h5py.File(copy, "r+") as file:
-        file.attrs["bayes_ladder_format"] = 2
-    with pytest.raises(bl.DataError, match=r"has format 2.*Upgrade"):
+        file.attrs["bayes_ladder_format"] = 3
+    with pytest.raises(bl.DataError, match=r"has format 3.*Upgrade"):
         bl.load(copy)
 
 

@@ -229,7 +229,7 @@ class _Defaults:
         rate = 2.0 / self.size if scales.is_plain else 0.75
         if owner.correlation in self.joint:
             # The effects share the variance that one alone would have.
-            partners = correlated_params(self.spec)[owner.correlation]  # type: ignore[index]
+            partners = correlated_params(self.spec)[owner.correlation]
             rate *= math.sqrt(sum(math.prod(param.lengths) for param in partners))
             rates = _each(owner, lambda part: rate * scales.length(part))
             return Distribution("RootWishartSpread", (("rate", as_expr(rates)),))

@@ -97,8 +97,11 @@ def _rival(fit: Fit, found: Target, name: str, kind: str) -> Expr:
         )
     rival = other.quantities[0].expr
     for quantity in found.quantities:
-        rest = [v for key in expand(quantity.expr - rival) for v in key.variables]
-        if rival in walk(quantity.expr) and not all(isinstance(v, Element) and v.by for v in rest):
+        own = expand(rival)
+        left = [k for k, c in expand(quantity.expr - rival).items() if abs(c) > 1e-7 * abs(own.get(k, 0))]
+        is_effect = all(isinstance(v, Element) and v.by for key in left for v in key.variables)
+        shared = {part for part in walk(rival) if isinstance(part, Element)} & {*walk(quantity.expr)}
+        if shared and not is_effect:
             raise SpecError(
                 f"The levels of {found.variable.name!r} are on the response's scale with the "
                 f"covariates at their means, and {name!r} is not. To compare each group with the "

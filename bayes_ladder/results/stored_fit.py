@@ -11,6 +11,7 @@ import pandas as pd
 
 from bayes_ladder.bind.bound import Bound, assemble
 from bayes_ladder.bind.columns import complete_rows
+from bayes_ladder.bind.defaults import with_plain_correlation
 from bayes_ladder.bind.layout import Layout
 from bayes_ladder.errors import SpecError
 from bayes_ladder.results.fit import Fit
@@ -220,7 +221,9 @@ def _parts(record: Record, supplied: Spec | None) -> list[Any]:
     # With too few functions, or one of the wrong kind, the saved spec cannot even be made.
     with contextlib.suppress(IndexError, AttributeError, StopIteration, SpecError):
         parts = read_parts(record["parts"], writer.code)
-        if supplied in (parts[record["declared"]], parts[record["settled"]]):
+        # Format 1 held a formula's default correlation as the LKJCorr that it then was.
+        forms = {supplied, supplied.revised(with_plain_correlation)}
+        if forms & {parts[record["declared"]], parts[record["settled"]]}:
             return parts
     raise SpecError(f"The spec differs from the saved one. Pass that one:\n{record['text']}")
 
