@@ -12,7 +12,11 @@ from bayes_ladder.numerics.rules import gauss_rule
 
 @pytest.fixture(scope="module")
 def table():
-    rng, g, t = np.random.default_rng(0), np.repeat(range(16), 9), np.tile(np.arange(9.0) ** 1.5, 16)
+    rng, g, t = (
+        np.random.default_rng(0),
+        np.repeat(range(16), 9),
+        np.tile(np.arange(9.0) ** 1.5, 16),
+    )
     a, z = np.tile([0, 1, 2], 48), t / 9 + rng.normal(size=g.size)
     own = rng.normal(0, [2, 0.2, 1], (16, 3))[g]
     y = 50 + own[:, 0] + (g % 2 + own[:, 1]) * t + (3 + own[:, 2]) * a + z + rng.normal(size=g.size)
@@ -133,7 +137,7 @@ def test_an_infinite_raw_effect_is_infinite():
 
 @pytest.mark.parametrize("fixed", ["a", "0 + a", "C(a, sum)", "a * year"])
 def test_a_baseline_takes_part_in_ranks_and_contrasts(table, fixed):
-    fit = bl.fit(bl.formula(f"y ~ {fixed} + arm:t + (1 | g)"), table, 3, seed=1)
+    fit = bl.fit(bl.formula(f"y ~ {fixed} + arm * z + (1 | g)"), table, 3, seed=1)
     name = fixed.removeprefix("0 + ").removesuffix(" * year")
     ranks = bl.rank(fit, name, best="low")
     assert ranks["rank"].to_dict() == {"p": 1, "q": 2, "r": 3}

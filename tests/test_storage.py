@@ -319,6 +319,14 @@ def test_format_1_stays_readable():
     assert ladder["bayes"].point["sigma"] == pytest.approx(25.9043810787, rel=1e-9)
 
 
+def test_format_2_stays_readable():
+    """The figures are those of the fit that wrote the file, which must never be written again."""
+    fit = bl.load(FORMAT_1.with_name("format_2.nc"))["map2"]
+    assert fit.point["1|Subject_sigma"] == pytest.approx(23.807145)
+    row = {"Subject": ["s308"], "Days": [10]}
+    assert fit.predict(row, plug_in=True)["mean"][0] == pytest.approx(447.745764)
+
+
 def test_values_are_found_by_name_and_label_not_by_position(copy):
     def rearrange(manifest, arrays):
         model = manifest["models"][0]

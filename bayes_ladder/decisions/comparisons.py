@@ -98,9 +98,15 @@ def _rival(fit: Fit, found: Target, name: str, kind: str) -> Expr:
     rival = other.quantities[0].expr
     for quantity in found.quantities:
         own = expand(rival)
-        left = [k for k, c in expand(quantity.expr - rival).items() if abs(c) > 1e-7 * abs(own.get(k, 0))]
+        left = [
+            k
+            for k, c in expand(quantity.expr - rival).items()
+            if abs(c) > 1e-7 * abs(own.get(k, 0))
+        ]
         is_effect = all(isinstance(v, Element) and v.by for key in left for v in key.variables)
-        shared = {part for part in walk(rival) if isinstance(part, Element)} & {*walk(quantity.expr)}
+        shared = {part for part in walk(rival) if isinstance(part, Element)} & {
+            *walk(quantity.expr)
+        }
         if shared and not is_effect:
             raise SpecError(
                 f"The levels of {found.variable.name!r} are on the response's scale with the "

@@ -1,5 +1,6 @@
 """The binomial-logit log likelihood of each row and its first two derivatives, in few passes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ def logistic_terms(order: int, a: np.ndarray, y: Any, n: Any) -> list[np.ndarray
     """`y` and `n` run along the last axis of `a`, or are numbers."""
     if np.ndim(y) and a.shape[-1] != len(y):
         a = np.broadcast_to(a, (*a.shape[:-1], len(y)))
-    predictors = np.ascontiguousarray(a).reshape(-1, a.shape[-1])
+    predictors = np.ascontiguousarray(a).reshape(math.prod(a.shape[:-1]), a.shape[-1])
     out = np.empty((order + 1, *predictors.shape))
     y, n = (np.asarray(x, float).reshape(-1) for x in (y, n))
     step = max(_CACHED // len(predictors), 1)

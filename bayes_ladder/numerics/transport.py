@@ -251,4 +251,6 @@ def stratified(rng: np.random.Generator, count: int, size: int) -> np.ndarray:
     Very many strata are taken at their middles, which leaves no noise in a column's mean.
     """
     strata = rng.permuted(np.broadcast_to(np.arange(count, dtype=float), (size, count)), axis=1)
-    return np.clip((strata.T + (rng.random((count, size)) if count < 5000 else 0.5)) / count, 1e-16, ndtr(8.2))
+    return np.clip(
+        (strata.T + (rng.random((count, size)) if count < 5000 else 0.5)) / count, 1e-16, ndtr(8.2)
+    )
