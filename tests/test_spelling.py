@@ -121,6 +121,13 @@ def test_stair_3_gives_the_paired_t_interval_in_any_coding():
         np.testing.assert_allclose(row[ENDS], exact, atol=0.03 * (exact.high - exact.low))
 
 
+def test_a_category_with_many_levels():
+    table = panel().assign(day=lambda rows: rows.index % 41)
+    fit = bl.fit(bl.formula("y ~ C(day) + (1 | g)"), table, 3)
+    cells = bl.fit(bl.formula("y ~ 0 + C(day) + (1 | g)"), table, 3).point["C(day)"].to_numpy()
+    np.testing.assert_allclose(fit.point["C(day)"], cells[1:] - cells[0], atol=1e-4)
+
+
 def test_a_users_prior_is_on_the_typed_coefficient():
     table = panel().assign(year=lambda rows: 2013 + rows.x)
     priors = {"Intercept": bl.Normal(40, 1e-4), "z": bl.Normal(3, 1e-5)}

@@ -93,16 +93,23 @@ class Emitted:
                 or isinstance(tensor, pt.TensorConstant)
             ):
                 continue
-            exprs = [coordinates.expr(part) for part in layout.elements(variable)]
-            if not {p.name for p in walk(*exprs) if isinstance(p, Element)} <= self.tensors.keys():
-                continue  # it also depends on coefficients that are integrated out
-            value = pt.stack(list(map(self._builder(variable, 0), exprs)), axis=-1)
+            value = self._typed(variable)
             if name in layout.matrices:
                 size = len(layout.matrices[name].members)
                 half = pt.as_tensor(np.eye(size) / 2)[np.tril_indices(size, -1)].set(value)
                 value = half + half.T
             value = value.reshape(layout.array(name, np.empty(layout.size)).shape)
             pm.Deterministic(layout.names[name], value, **self._shaped(name))
+
+    def _typed(self, variable: Variable) -> Any:
+        """A moved variable's scalars in the user's coordinates, on the last axis."""
+        coordinates, build = self.bound.coordinates, self._builder(variable, 0)
+        parts = self.bound.layout.elements(variable)
+        block = next((block for block in coordinates.blocks if parts[0] in block.members), None)
+        if block is None:
+            return pt.stack([build(coordinates.expr(part)) for part in parts], axis=-1)
+        rows = block.mixing[[block.members.index(part) for part in parts]]
+        return pt.dot(pt.stack(list(map(build, block.members)), axis=-1), self._constant(rows.T))
 
     def _keep(self, variable: Variable, tensor: Any) -> None:
         self.tensors[variable.name] = self.free[variable.name] = tensor
