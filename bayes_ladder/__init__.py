@@ -4,9 +4,9 @@ import importlib
 from typing import Any
 
 from bayes_ladder.errors import DataError, FitError, LadderError, LadderWarning, SpecError
-from bayes_ladder.spec.distributions import CONSTRUCTORS, Distribution
-from bayes_ladder.spec.expressions import apply, col, exp, invlogit, log, tanh
-from bayes_ladder.spec.formulas import formula
+from bayes_ladder.expressions.tree import apply, col, exp, invlogit, log, tanh
+from bayes_ladder.families.distributions import CONSTRUCTORS, Distribution
+from bayes_ladder.spec.formulas.assembly import formula
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
 from bayes_ladder.spec.templates import beta_binomial, gamma_poisson, normal_normal
 
@@ -18,11 +18,11 @@ _LAZY = {
     "fit": "api",
     "refit": "api",
     "climb": "api",
-    "Fit": "results.fit",
-    "Ladder": "results.ladder",
-    "check": "results.checks",
-    "save": "results.storage",
-    "load": "results.storage",
+    "Fit": "posterior.fit",
+    "Ladder": "posterior.ladder",
+    "check": "checks.check",
+    "save": "storage.netcdf",
+    "load": "storage.netcdf",
     "update": "decisions.updating",
     "estimate": "decisions.estimators",
     "james_stein": "decisions.estimators",
@@ -33,7 +33,7 @@ _LAZY = {
     "simulate": "decisions.simulation",
     "risk": "decisions.risks",
     "predictive": "decisions.predictive",
-    "ExponentialFamily": "conjugate.family",
+    "ExponentialFamily": "exponential.conjugacy",
     "report": "pictures.page",
 }
 _MODULES = {"loss": "decisions.loss", "plot": "pictures.plot"}

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
-from bayes_ladder.bind.sources import bind_source
 from bayes_ladder.errors import FitError, SpecError, nearest, warn
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
+from bayes_ladder.inference.problem import Problem
+from bayes_ladder.inference.solution import STAIRS, Options, stair_name, stair_title
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
+from bayes_ladder.reduction.sources import bind_source
 from bayes_ladder.spec.nodes import Spec
-from bayes_ladder.stairs.problem import Problem
-from bayes_ladder.stairs.solution import STAIRS, Options, stair_name, stair_title
 
 
 def build(

@@ -15,8 +15,8 @@ from bayes_ladder.errors import FitError, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayes_ladder.results.fit import Fit
-    from bayes_ladder.results.ladder import Ladder
+    from bayes_ladder.posterior.fit import Fit
+    from bayes_ladder.posterior.ladder import Ladder
     from bayes_ladder.spec.nodes import Param
 
 _KEYS = ["parameter", "by", "label", "stair"]

@@ -69,7 +69,7 @@ def _quit(*_: Any) -> NoReturn:
 
 
 def _say(kind: str, message: object) -> None:
-    from bayes_ladder.results.printing import printable
+    from bayes_ladder.posterior.printing import printable
 
     # Later lines show the place in a formula. No line may carry a control character.
     lines = (printable(line) for line in f"{kind}: {message}".split("\n"))

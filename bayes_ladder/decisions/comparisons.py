@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.bind.algebra import Element, expand, weights
-from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.decisions.points import grid
 from bayes_ladder.decisions.subjects import (
     by_label,
@@ -18,14 +16,16 @@ from bayes_ladder.decisions.subjects import (
     require_fit,
 )
 from bayes_ladder.errors import DataError, SpecError, listed, nearest
+from bayes_ladder.expressions.tree import Expr, walk
+from bayes_ladder.inference.solution import stair_title
+from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics import laws
-from bayes_ladder.results.fit import Fit, probability
-from bayes_ladder.results.marginal import Marginal, Mixture, Sample
-from bayes_ladder.results.posterior import Conditional
-from bayes_ladder.results.quantities import Target, find_labels, with_baseline
-from bayes_ladder.spec.expressions import Expr, walk
+from bayes_ladder.posterior.beliefs import Conditional
+from bayes_ladder.posterior.fit import Fit, probability
+from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
+from bayes_ladder.posterior.quantities import Target, find_labels, with_baseline
+from bayes_ladder.spec.algebra import Element, expand, weights
 from bayes_ladder.stairs.roles import evidence_hypers
-from bayes_ladder.stairs.solution import stair_title
 from bayes_ladder.tables.labels import locate, meaning
 
 

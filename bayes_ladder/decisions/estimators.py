@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.values import Quantity
-from bayes_ladder.decisions.closed_forms import Answer, closed_form
+from bayes_ladder.decisions.exact_losses import Answer, closed_form
 from bayes_ladder.decisions.loss import Loss, applied, as_loss
 from bayes_ladder.decisions.points import Divergent, Points, minimise, quadrature, refuse, slices
 from bayes_ladder.decisions.subjects import is_chain, is_known, monte_carlo_error, require_fit
 from bayes_ladder.errors import DataError, SpecError, listed
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.marginal import Marginal, Mixture, Sample
-from bayes_ladder.results.posterior import Averaged
+from bayes_ladder.model.values import Quantity
+from bayes_ladder.posterior.beliefs import Averaged
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
+from bayes_ladder.spec.algebra import Element
 
 Function = Callable[[np.ndarray], Any]
 _CANDIDATES = special.ndtr(np.linspace(-4, 4, 17))

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ladder.bind import standard
-from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.bound import Bound
-from bayes_ladder.bind.frames import Frame
-from bayes_ladder.bind.values import Values
+from bayes_ladder.density.covariances import root_wisharts
+from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.errors import SpecError, listed
-from bayes_ladder.marginals.covariances import root_wisharts
-from bayes_ladder.marginals.priors import lkj_terms
-from bayes_ladder.spec.distributions import Distribution
-from bayes_ladder.spec.families import JOINT
+from bayes_ladder.families import scipy_forms
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.table import JOINT
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.values import Values
+from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Spec, Variable, variables_in
 
 # By SciPy's names. Any other family is drawn through its quantile function.
@@ -55,7 +55,7 @@ def draw(used: Distribution, values: Values, rng: np.random.Generator, name: str
                 spread = [np.broadcast_to(x, size) for x in parameters]
                 drawn = used.custom.sample(spread, rng)
             else:
-                drawn = standard.function(used, "ppf", rng.uniform(1e-17, 1, size), parameters)
+                drawn = scipy_forms.function(used, "ppf", rng.uniform(1e-17, 1, size), parameters)
         except ValueError as error:
             if isinstance(error, SpecError):
                 raise

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayes_ladder.numerics import laws
-from bayes_ladder.results.marginal import Mixture
+from bayes_ladder.posterior.marginal import Mixture
 
 # A grid runs out until the density has fallen by this many e-folds, so that it sees any tail
 # on which an integrand grows faster than the density falls.

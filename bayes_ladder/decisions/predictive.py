@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_ladder.bind.bound import Bound
-from bayes_ladder.bind.frames import Frame
-from bayes_ladder.bind.values import Values
 from bayes_ladder.decisions.forward import draw_rows, draw_vectors, require_priors
 from bayes_ladder.decisions.subjects import require_fit
+from bayes_ladder.density.row_densities import Form, Slot, density_of
 from bayes_ladder.errors import DataError
-from bayes_ladder.marginals.densities import Form, Slot, density_of
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.inference_data import dataset, row_dimension
-from bayes_ladder.results.posterior import BATCH
-from bayes_ladder.spec.expressions import Const, Expr, Matrix, is_op
-from bayes_ladder.stairs.sampler import refuse_too_many
-from bayes_ladder.stairs.solution import Options
+from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
+from bayes_ladder.inference.sampler import refuse_too_many
+from bayes_ladder.inference.solution import Options
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.values import Values
+from bayes_ladder.posterior.beliefs import BATCH
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.inference_data import dataset, row_dimension
 
 _LEADING = ("chain", "draw")
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from bayes_ladder.decisions.subjects import by_label, is_chain, is_known, joint_values, require_fit
 from bayes_ladder.errors import SpecError, nearest
+from bayes_ladder.inference.sampler import refuse_too_many
+from bayes_ladder.inference.solution import Options
+from bayes_ladder.posterior.fit import Fit, probability
+from bayes_ladder.posterior.quantities import Target, with_baseline
 from bayes_ladder.progress import progress
-from bayes_ladder.results.fit import Fit, probability
-from bayes_ladder.results.quantities import Target, with_baseline
-from bayes_ladder.stairs.sampler import refuse_too_many
-from bayes_ladder.stairs.solution import Options
 
 # Ranks are the one thing kept from each draw: this many, at up to four bytes each.
 _KEPT = 50_000_000

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from bayes_ladder.bind.algebra import content
-from bayes_ladder.marginals.conjugate import Conjugate, split_noise
-from bayes_ladder.marginals.pairs import BetaPair, NormalPair
-from bayes_ladder.marginals.route import direct
-from bayes_ladder.spec.families import TINY
+from bayes_ladder.numerics.ranges import TINY
+from bayes_ladder.routes.conjugate import Conjugate, split_noise
+from bayes_ladder.routes.pairs import BetaPair, NormalPair
+from bayes_ladder.routes.route import direct
+from bayes_ladder.spec.algebra import content
 
 _AT_ONCE = 250_000
 _STEP = 1e-3

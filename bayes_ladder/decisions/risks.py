@@ -9,24 +9,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.api import settled_options
-from bayes_ladder.bind.bound import Bound, assemble
-from bayes_ladder.bind.validate import silence
-from bayes_ladder.bind.values import Values
 from bayes_ladder.decisions import replications
 from bayes_ladder.decisions.loss import Loss, as_loss
 from bayes_ladder.decisions.simulation import Simulator, as_pandas, generator
 from bayes_ladder.decisions.subjects import by_label
 from bayes_ladder.errors import FitError, SpecError, warn
-from bayes_ladder.progress import progress
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.posterior import Averaged
-from bayes_ladder.results.quantities import Target, target
-from bayes_ladder.spec.expressions import Col
-from bayes_ladder.spec.nodes import Spec
-from bayes_ladder.stairs import sampler
-from bayes_ladder.stairs.averaging import posterior_average
-from bayes_ladder.stairs.problem import Problem
-from bayes_ladder.stairs.solution import (
+from bayes_ladder.expressions.tree import Col
+from bayes_ladder.inference import sampler
+from bayes_ladder.inference.averaging import posterior_average
+from bayes_ladder.inference.problem import Problem
+from bayes_ladder.inference.solution import (
     Options,
     Solution,
     exactly,
@@ -34,6 +26,14 @@ from bayes_ladder.stairs.solution import (
     stair_name,
     stair_title,
 )
+from bayes_ladder.model.bound import Bound, assemble
+from bayes_ladder.model.rules import silence
+from bayes_ladder.model.values import Values
+from bayes_ladder.posterior.beliefs import Averaged
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.quantities import Target, target
+from bayes_ladder.progress import progress
+from bayes_ladder.spec.nodes import Spec
 
 # Values drawn at once, and the tasks that they are split into. Neither depends on the executor.
 _BLOCK, _TASKS = 2_000_000, 64

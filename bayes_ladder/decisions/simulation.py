@@ -11,21 +11,21 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_ladder.bind.bound import Bound, InMemory, check_group_level, groupings_of
-from bayes_ladder.bind.columns import gaps, needs_of
-from bayes_ladder.bind.defaults import with_plain_correlation
-from bayes_ladder.bind.frames import Frame
-from bayes_ladder.bind.layout import Layout, flat_labels, partial_correlations
-from bayes_ladder.bind.terms import settle_terms
-from bayes_ladder.bind.validate import enforce, parameter_rules, silence
 from bayes_ladder.decisions.forward import draw_rows, draw_vectors, require_priors, to_draw
 from bayes_ladder.decisions.subjects import by_label
 from bayes_ladder.errors import DataError, SpecError, listed
-from bayes_ladder.results.inference_data import dataset
-from bayes_ladder.spec.expressions import Col, Expr, Is, Op, walk
-from bayes_ladder.spec.families import TINY
+from bayes_ladder.expressions.tree import Col, Expr, Is, Op, walk
+from bayes_ladder.inference.solution import Options, exactly
+from bayes_ladder.model.bound import Bound, InMemory, check_group_level, groupings_of
+from bayes_ladder.model.design.default_priors import with_plain_correlation
+from bayes_ladder.model.design.terms import settle_terms
+from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.layout import Layout, flat_labels, partial_correlations
+from bayes_ladder.model.needs import gaps, needs_of
+from bayes_ladder.model.rules import enforce, parameter_rules, silence
+from bayes_ladder.numerics.ranges import TINY
+from bayes_ladder.posterior.inference_data import dataset
 from bayes_ladder.spec.nodes import Observed, Spec
-from bayes_ladder.stairs.solution import Options, exactly
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.memory import in_rows
 from bayes_ladder.tables.table import Table

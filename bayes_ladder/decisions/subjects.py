@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.bind.values import Quantity, Values
 from bayes_ladder.errors import SpecError, listed
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.posterior import Collapsed, Sampled
+from bayes_ladder.model.values import Quantity, Values
+from bayes_ladder.posterior.beliefs import Collapsed, Sampled
+from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.tables.labels import locate
 
 _SECTIONS = 20

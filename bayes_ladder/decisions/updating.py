@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ladder.bind.bound import Bound, bind
-from bayes_ladder.bind.sources import extended
 from bayes_ladder.errors import SpecError
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.posterior import Conditional, thinned
-from bayes_ladder.spec.expressions import Expr
+from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.inference.averaging import affordable_nodes
+from bayes_ladder.inference.problem import Problem
+from bayes_ladder.inference.solution import Solution
+from bayes_ladder.model.bound import Bound, bind
+from bayes_ladder.posterior.beliefs import Conditional, thinned
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.reduction.sources import extended
 from bayes_ladder.spec.nodes import Hyper, Param, Spec, Variable
-from bayes_ladder.stairs.averaging import affordable_nodes
-from bayes_ladder.stairs.problem import Problem
-from bayes_ladder.stairs.solution import Solution
 
 _NOTE = "Updated with further rows; everything ungrouped keeps the distribution it had before them."
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayes_ladder.spec.families import TINY
+from bayes_ladder.numerics.ranges import TINY
 
 FAR = -float(np.log(TINY))
 # 1 − exp(−36) is the last double below 1.

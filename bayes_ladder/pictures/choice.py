@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import FitError, SpecError
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
-from bayes_ladder.results.quantities import find_labels
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
+from bayes_ladder.posterior.quantities import find_labels
 
 
 def representative(groups: pd.DataFrame, count: int) -> np.ndarray:

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from bayes_ladder.decisions.ranks import rank
 from bayes_ladder.errors import DataError, listed
+from bayes_ladder.inference.solution import STAIRS
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import BLUE, COLOURS, MARKERS, short
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.stairs.solution import STAIRS
+from bayes_ladder.posterior.fit import Fit
 
 _LEADERS = 15
 _CURVE = ("estimator", "at", "value", "se")

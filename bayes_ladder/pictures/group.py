@@ -6,20 +6,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.frames import Frame
-from bayes_ladder.bind.values import Values
+from bayes_ladder.density.row_densities import density_of
+from bayes_ladder.density.slots import slotted
 from bayes_ladder.errors import FitError, SpecError
-from bayes_ladder.marginals.densities import density_of
-from bayes_ladder.marginals.terms import slotted
+from bayes_ladder.expressions.tree import Expr, walk
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.inference.solution import stair_title
+from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.values import Values
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import labelled, representative
 from bayes_ladder.pictures.style import BLUE, GREY, INK, ORANGE, short
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.quantities import Target
-from bayes_ladder.spec.distributions import Distribution
-from bayes_ladder.spec.expressions import Expr, walk
-from bayes_ladder.stairs.solution import stair_title
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.quantities import Target
+from bayes_ladder.spec.algebra import Element
 
 # Steps from the estimate, in standard deviations: fine near it, and reaching far.
 _STEPS = np.sinh(np.linspace(-5.5, 5.5, 441))

@@ -18,17 +18,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayes_ladder.checks.check import Check, check
 from bayes_ladder.errors import LadderError
+from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.pictures import plot, style
 from bayes_ladder.pictures.choice import by_stair
 from bayes_ladder.pictures.spread import spread_names
+from bayes_ladder.posterior import printing
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
+from bayes_ladder.posterior.printing import figure, printable
 from bayes_ladder.progress import progress
-from bayes_ladder.results import printing
-from bayes_ladder.results.checks import Check, check
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
-from bayes_ladder.results.printing import figure, printable
-from bayes_ladder.stairs.solution import stair_title
 from bayes_ladder.tables.atomic import replacing
 
 # Every Param has a table; pictures are drawn for this many, and as many spreads.

@@ -8,12 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import by_stair, labelled, representative
 from bayes_ladder.pictures.style import BLUE, GREY, INK, PLAIN, short
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
-from bayes_ladder.stairs.solution import stair_title
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
 
 _ROWS, _ARROWS, _NAMED = 10, 300, 20
 

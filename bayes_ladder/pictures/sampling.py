@@ -6,15 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_ladder.bind.values import Values
+from bayes_ladder.checks.check import exact_density
 from bayes_ladder.errors import SpecError
+from bayes_ladder.inference.solution import stair_title
+from bayes_ladder.model.values import Values
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import labelled, representative
 from bayes_ladder.pictures.style import BLUE, GREEN, INK, ORANGE, PLAIN, PURPLE, SKY, short
-from bayes_ladder.results.checks import exact_density
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.posterior import Conditional
-from bayes_ladder.stairs.solution import stair_title
+from bayes_ladder.posterior.beliefs import Conditional
+from bayes_ladder.posterior.fit import Fit
 
 _PANELS, _GROUPS = 8, 4
 _CHAINS = (BLUE, ORANGE, GREEN, PURPLE)

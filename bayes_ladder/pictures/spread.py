@@ -5,16 +5,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayes_ladder.errors import FitError, SpecError, listed
-from bayes_ladder.marginals.route import Route, spreads_of
+from bayes_ladder.inference.evidence import objective_of
+from bayes_ladder.inference.objective import Objective
+from bayes_ladder.inference.problem import Problem
+from bayes_ladder.inference.search import CHEAP, maximise
+from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import INK, RED, short
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
-from bayes_ladder.spec.families import TINY
-from bayes_ladder.stairs.evidence import objective_of
-from bayes_ladder.stairs.objective import Objective
-from bayes_ladder.stairs.problem import Problem
-from bayes_ladder.stairs.search import CHEAP, maximise
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
+from bayes_ladder.routes.route import Route, spreads_of
 
 _DEPTH = 6.0
 

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.results.fit import Fit
-from bayes_ladder.results.ladder import Ladder
-from bayes_ladder.results.printing import printable
-from bayes_ladder.stairs.solution import STAIRS, TITLES
+from bayes_ladder.inference.solution import STAIRS, TITLES
+from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder import Ladder
+from bayes_ladder.posterior.printing import printable
 
 # Okabe and Ito's palette. Marker shapes and dashes repeat what the colours say.
 GREY, ORANGE, SKY, BLUE, RED = "#777777", "#E69F00", "#56B4E9", "#0072B2", "#D55E00"

@@ -10,9 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from bayes_ladder.errors import SpecError, listed, nearest
-from bayes_ladder.spec.distributions import Distribution
-from bayes_ladder.spec.expressions import Col, Expr, Is, Term, is_op, node, rewrite, walk
-from bayes_ladder.spec.families import Range, ranges
+from bayes_ladder.expressions.tree import Col, Expr, Is, Term, is_op, node, rewrite, walk
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.table import ranges
+from bayes_ladder.numerics.ranges import Range
 
 Shape = tuple[int | tuple[str, ...], ...]
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bayes_ladder.errors import SpecError, nearest
-from bayes_ladder.spec.distributions import Distribution, default, distribution
-from bayes_ladder.spec.expressions import Const, Expr, as_expr, col, number
-from bayes_ladder.spec.families import CORRELATIONS, TINY
+from bayes_ladder.expressions.tree import Const, Expr, as_expr, col, number
+from bayes_ladder.families.distributions import Distribution, default, distribution
+from bayes_ladder.families.table import CORRELATIONS
+from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable
 
 By = str | Sequence[str] | None

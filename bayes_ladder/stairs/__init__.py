@@ -1,1 +1,1 @@
-"""A builder for each stair, the optimiser and the sampler."""
+"""What does each stair hold, maximise, integrate and sample, and which PyMC model says so?"""

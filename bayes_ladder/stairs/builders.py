@@ -11,16 +11,16 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.bound import Bound
-from bayes_ladder.bind.tensors import Tensors, log_density, pymc_form
-from bayes_ladder.marginals.covariances import root_wisharts
-from bayes_ladder.marginals.priors import lkj_terms
-from bayes_ladder.marginals.route import Route
+from bayes_ladder.density.covariances import root_wisharts
+from bayes_ladder.density.hyper_prior import lkj_terms
+from bayes_ladder.expressions.tree import Expr, walk
+from bayes_ladder.families.distributions import Distribution, distribution
+from bayes_ladder.families.table import JOINT
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.spec.distributions import Distribution, distribution
-from bayes_ladder.spec.expressions import Expr, walk
-from bayes_ladder.spec.families import JOINT
+from bayes_ladder.routes.route import Route
+from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Variable
 from bayes_ladder.stairs.op import LogMarginal
 from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, held_values

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Op
 
-from bayes_ladder.marginals.route import Route
+from bayes_ladder.routes.route import Route
 
 
 class LogMarginal(Op):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bayes_ladder.bind.algebra import Element
-from bayes_ladder.bind.bound import Bound
-from bayes_ladder.bind.values import typical
 from bayes_ladder.errors import SpecError
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.values import typical
+from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Spec, variables_in
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_ladder.spec.expressions import Col, Expr
+from bayes_ladder.expressions.tree import Col, Expr
 from bayes_ladder.tables.cells import Cells
 from bayes_ladder.tables.coding import code_labels
 from bayes_ladder.tables.kinds import judge

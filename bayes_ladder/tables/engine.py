@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Col
+from bayes_ladder.expressions.tree import Col
 from bayes_ladder.tables.cells import Cells
 from bayes_ladder.tables.coding import code_labels
 from bayes_ladder.tables.columns import to_table

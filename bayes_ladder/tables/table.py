@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.spec.expressions import Col, Expr
+from bayes_ladder.expressions.tree import Col, Expr
 from bayes_ladder.tables.labels import appended, locate, merged_order, natural_order
 
 

@@ -1,1 +1,0 @@
-"""A spec and a table become resolved terms, priors and names."""

@@ -1,0 +1,1 @@
+"""Does a fit agree with an answer that was computed another way?"""

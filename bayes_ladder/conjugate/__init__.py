@@ -1,1 +1,0 @@
-"""Closed-form posteriors, and the conjugate prior of any exponential family."""

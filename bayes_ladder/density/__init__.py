@@ -1,0 +1,1 @@
+"""What is the joint log density, with its derivatives?"""

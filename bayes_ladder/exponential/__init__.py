@@ -1,0 +1,1 @@
+"""What is the conjugate prior of a family that the user defines?"""

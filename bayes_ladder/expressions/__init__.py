@@ -1,0 +1,1 @@
+"""What is a formula of numbers? Inert trees over columns, constants and variables."""

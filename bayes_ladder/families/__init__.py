@@ -1,0 +1,1 @@
+"""How is a row, or a variable, distributed?"""

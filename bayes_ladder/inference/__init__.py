@@ -1,0 +1,1 @@
+"""How is a stair solved?"""

@@ -1,0 +1,1 @@
+"""How is stair 5 approximated without NUTS?"""

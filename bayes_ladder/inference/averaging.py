@@ -1,0 +1,309 @@
+"""The distribution of η that intervals average over, and its peak, which samplers start from."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_ladder.density.covariances import InformationWeight, free_covariances
+from bayes_ladder.density.hyper_prior import HyperPrior, lkj_terms
+from bayes_ladder.errors import FitError
+from bayes_ladder.families.distributions import distribution
+from bayes_ladder.inference.objective import Objective, Weight
+from bayes_ladder.inference.search import CHEAP, maximise
+from bayes_ladder.numerics.space import FAR
+from bayes_ladder.numerics.transport import Improper, Student, Transport, even_scores, normal_rule
+from bayes_ladder.routes.guess import neutral
+from bayes_ladder.routes.route import Route
+from bayes_ladder.spec.algebra import Element, weights
+from bayes_ladder.stairs.roles import evidence_hypers
+
+# Nanoseconds, by the routes' own estimates, that one average may cost.
+_BUDGET = 5e8
+
+
+class Reference:
+    """Stair 3's weight on η: dτ²/(s² + τ²) for each spread, where s² is the median sampling
+    variance; flat in locations and correlations, and in the log of a noise or a mean rate.
+    A correlated block has the `InformationWeight`. Any other Hyper keeps its own prior."""
+
+    def __init__(self, route: Route, eta: np.ndarray) -> None:
+        bound, layout = route.bound, route.layout
+        self.blocks = list(_block_weights(route, eta))
+        joint = {place for block in self.blocks for place in block.places.all.tolist()}
+        spreads = [spread for spread in route.spreads if spread.index not in joint]
+        self.at = np.array([s.index for s in spreads], int)
+        self.power = np.array([s.power for s in spreads])
+        self.log_noise = np.log(
+            [np.median([route.sampling_variance(eta, m) for m in s.members[:50]]) for s in spreads]
+        )
+        partners = [s for s in spreads if s.partner is not None]
+        self.betas = (
+            np.array(
+                [
+                    (s.index, s.partner)
+                    for s in partners
+                    if bound.priors[s.members[0]].name == "Beta"
+                ],
+                int,
+            )
+            .reshape(-1, 2)
+            .T
+        )
+        logs, flats = {*self.at, *(s.partner or 0 for s in partners)}, set(route.absorbed)
+        exprs = [parts.predictor for parts in bound.links if parts]
+        for used in (*(bound.priors.get(part) for part in layout.theta), *bound.likelihoods):
+            if used is not None:
+                exprs += filter(None, [used.mean, used.usual.get(used.family.location or "mu")])
+        located = {part for expr in exprs for part in weights(expr)}
+        noises = {like.usual.get(like.family.scale or "") for like in bound.likelihoods if like}
+        self.exponents, own = np.zeros(layout.n_eta), list[Element]()
+        for part in evidence_hypers(bound):
+            place, support = layout.start(part), bound.spec.supports[part.name]
+            improper = not bound.spec.variables[part.name].prior.family.proper
+            if place in joint:
+                continue
+            if part.name in layout.matrices:
+                size = len(layout.matrices[part.name].members)
+                self.exponents[place] = lkj_terms(distribution("LKJCorr", 1), size, True)[0][
+                    part.index
+                ]
+            elif (
+                support[0] >= 0
+                and support[1] == np.inf
+                and (part in noises or part in located or improper)
+            ):
+                logs.add(place)
+            elif place not in logs | flats and part not in located and part not in noises:
+                own.append(part)
+        self.logs, self.partials = np.array(sorted(logs), int), np.flatnonzero(self.exponents)
+        self.prior = HyperPrior(bound, own, as_partials=True)
+
+    def _value(self, eta: np.ndarray) -> np.ndarray:
+        partials, (a, b) = eta[..., self.partials], (eta[..., side] for side in self.betas)
+        return (
+            np.log1p(-(partials**2)) @ self.exponents[self.partials]
+            - np.logaddexp(0, self.log_noise - self.power * np.log(self._spreads(eta))).sum(axis=-1)
+            - np.log(eta[..., self.logs]).sum(axis=-1)
+            + np.log(a / (a + b) * b / (a + b)).sum(axis=-1)
+        )
+
+    def _spreads(self, eta: np.ndarray) -> np.ndarray:
+        """A Beta's concentration is the sum of its two shapes."""
+        if not self.betas.size:
+            return eta[..., self.at]
+        summed = eta.copy()
+        summed[..., self.betas[0]] += eta[..., self.betas[1]]
+        return summed[..., self.at]
+
+    def many(self, etas: np.ndarray) -> np.ndarray:
+        return sum((x.many(etas) for x in self.blocks), self._value(etas) + self.prior.many(etas))
+
+    def __call__(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.prior(eta)
+        spreads, own = self._spreads(eta), np.zeros(len(eta))
+        own[self.at] = (
+            self.power / spreads / (1 + np.exp(self.power * np.log(spreads) - self.log_noise))
+        )
+        first, second = self.betas
+        own[second] = own[first]
+        for side in self.betas:
+            own[side] += 1 / eta[side] - 2 / (eta[first] + eta[second])
+        own[self.logs] -= 1 / eta[self.logs]
+        own[self.partials] -= (
+            2 * (self.exponents * eta)[self.partials] / (1 - eta[self.partials] ** 2)
+        )
+        value += sum(block.add(eta, own) for block in self.blocks)
+        return value + self._value(eta), gradient + own
+
+
+def _block_weights(route: Route, eta: np.ndarray) -> Iterator[InformationWeight]:
+    """A typical group has the mean group's kind of information, and the median amount of it."""
+    for places in free_covariances(route.bound).values():
+        own = route.own_information(eta, places.members)
+        mean = own.mean(axis=0)
+        with contextlib.suppress(np.linalg.LinAlgError):  # some effect meets no row
+            amounts = np.einsum("ab,cab->c", np.linalg.inv(mean), own) / len(mean)
+            yield InformationWeight(places, mean * np.median(amounts[amounts > 0]))
+
+
+class Average:
+    """A route's likelihood times a weight, as a distribution over the Hypers that it leaves."""
+
+    def __init__(
+        self, route: Route, weight: Weight, parts: list[Element], near: np.ndarray | None = None
+    ) -> None:
+        self.route = route
+        self.objective = objective = Objective(
+            route, neutral(route.bound), list(map(route.layout.start, parts)), weight, True
+        )
+        self.mode, self.covariance = np.empty(0), np.empty((0, 0))
+        if not objective.parts:
+            return
+        # A start on a boundary is a poor one for a density, which vanishes there.
+        x = objective.floor if near is None else objective.coordinates(near)
+        inside = (x > objective.floor + 1) & (x < objective.ceiling - 1) & (np.abs(x) != FAR)
+        starts = [near] if near is not None and inside.all() else None
+        search = maximise(objective, starts=starts)
+        stray = ~search.active | (search.bounded & (np.diag(search.covariance) > 1e4))
+        if stray.any() or not (search.converged or route.name == "laplace"):
+            raise Improper(int(np.argmax(stray if stray.any() else np.diag(search.covariance))))
+        if route.work >= CHEAP and len(search.x) <= 12:
+            with np.errstate(all="ignore"):
+                search.measure()
+        self.mode, self.covariance = search.x, search.covariance
+
+    @cached_property
+    def transport(self) -> Transport:
+        objective = self.objective
+        spreads = objective.is_spread | np.array(
+            [self.route.saturates(part) for part in objective.parts]
+        )
+
+        def within(x: np.ndarray) -> tuple[float, np.ndarray]:
+            return objective(np.clip(x, objective.floor, objective.ceiling))
+
+        with np.errstate(all="ignore"):
+            return Transport(
+                within,
+                self.mode,
+                self.covariance,
+                spreads,
+                objective.space.bounded,
+                4 * _BUDGET / self.route.work,
+            )
+
+    def etas(self, xs: np.ndarray) -> np.ndarray:
+        return self.objective.eta(np.clip(xs, self.objective.floor, self.objective.ceiling))
+
+    def _weighed(
+        self, scores: np.ndarray, log_weights: Any = 0.0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if not len(self.mode):
+            return self.objective.base[None], np.ones(1), np.zeros(1)
+        xs, weights, ratios = self.transport.weigh(scores, log_weights, self.objective.many)
+        return self.etas(xs), weights, ratios
+
+    @cached_property
+    def _on_rule(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        size, most = max(len(self.mode), 1), affordable_nodes(self.route)
+        spreads = np.diag(self.covariance)[self.objective.is_spread]
+        if len(spreads) and spreads.max() < 0.03**2 and size <= 3:
+            most = min(most, 4**size)  # η is so well known that everything is nearly linear in it
+        scores, weights = normal_rule(size, most)
+        if self._repair is not None:
+            return self._weighed(*self._repair.rule(len(scores)))
+        return self._weighed(scores, np.log(weights))
+
+    @cached_property
+    def _repair(self) -> Student | None:
+        """Beyond three Hypers the map can miss much of the density. Its importance weights show
+        that, and say where to put the points instead."""
+        size, count = len(self.mode), self._affordable(0.15, 1024)
+        if size <= 3 or count < 256:
+            return None
+        scores, repair = even_scores(count, size), None
+        weights = self._weighed(scores)[1]
+        for _ in range(3):
+            if 1 / (weights @ weights) > (0.7 if repair is None else 0.5) * count:
+                break
+            repair = Student.fitted(scores, weights)
+            scores, log_weights = repair.rule(count)
+            weights = self._weighed(scores, log_weights)[1]
+        return repair and Student.fitted(scores, weights)
+
+    def _affordable(self, share: float, most: int, least: int = 1) -> int:
+        """The power of two of evaluations that this share of the budget buys."""
+        return 2 ** int(np.log2(np.clip(share * _BUDGET / self.route.batch_work, least, most)))
+
+    def _even(self, count: int) -> tuple[np.ndarray, Any]:
+        if self._repair is not None:
+            return self._repair.rule(count)
+        return even_scores(count, max(len(self.mode), 1)), 0.0
+
+    @cached_property
+    def rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Few values of η and their weights, for averages of smooth functions."""
+        etas, weights, _ = self._on_rule
+        kept = weights > 1e-10
+        return etas[kept], weights[kept] / weights[kept].sum()
+
+    @cached_property
+    def cloud(self) -> "Cloud":
+        """Many values of η, for its own quantiles; weighted where that is worth the cost."""
+        size, count = len(self.mode), self._affordable(1.0, 2**15)
+        is_close = size and count < 2**13 and self._repair is None and self._misfit() < 0.02
+        if size and (count < 1024 or is_close):
+            etas = self.etas(self.transport.push(even_scores(2**13, size))[0])
+            return Cloud(etas, np.full(len(etas), 1 / len(etas)))
+        return Cloud(*self._weighed(*self._even(count))[:2])
+
+    def _misfit(self) -> float:
+        """The standard deviation of the log importance ratios."""
+        _, weights, ratios = self._on_rule
+        ratios = np.where(weights > 0, ratios - ratios.max(), 0.0)
+        return float(np.sqrt(weights @ (ratios - weights @ ratios) ** 2))
+
+    def importance_ratios(self) -> np.ndarray:
+        """The log ratios of this distribution to the map that approximates it, on even draws."""
+        scores, log_weights = self._even(self._affordable(0.1, 2048, 64))
+        return self._weighed(scores, log_weights)[2] + log_weights
+
+    def has_variance(self, place: int) -> bool:
+        at = self.objective.place.get(place)
+        if (
+            at is None
+            or not self.objective.space.bounded[at]
+            or self.objective.space.upper[at] < np.inf
+        ):
+            return True
+        return self.transport.tail_rate(at) > 2.05
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    etas: np.ndarray
+    weights: np.ndarray
+
+
+def affordable_nodes(route: Route) -> float:
+    return _BUDGET / (max(route.work, route.draw_work) + route.law_work)
+
+
+def _proper(average: Average) -> Average:
+    if len(average.mode):
+        average.transport  # noqa: B018  (its walks find an improper density)
+    return average
+
+
+def posterior_average(
+    route: Route, near: np.ndarray | None = None, checked: bool = True
+) -> Average:
+    """p(η | D). Improper priors are always `checked` for a proper posterior."""
+    bound, route = route.bound, route.collapsed(flat=False)
+    parts = [part for part in route.layout.eta if route.layout.start(part) not in route.absorbed]
+    try:
+        average = Average(route, HyperPrior(bound, parts, as_partials=True), parts, near)
+        loose = any(not bound.spec.variables[part.name].prior.family.proper for part in parts)
+        return _proper(average) if checked or loose else average
+    except Improper as error:
+        raise FitError(
+            "The posterior is improper: it does not fall away as "
+            f"{route.layout.name(parts[error.args[0]])!r} grows or shrinks. Give that variable a "
+            "proper prior."
+        ) from None
+
+
+def likelihood_average(route: Route, eta: np.ndarray) -> Average:
+    """Stair 3's distribution of η; the priors stand in where that would be improper."""
+    try:
+        with np.errstate(all="ignore"):
+            collapsed = route.collapsed(flat=True)
+            return _proper(
+                Average(collapsed, Reference(collapsed, eta), evidence_hypers(route.bound), eta)
+            )
+    except (Improper, FitError):
+        return posterior_average(route)

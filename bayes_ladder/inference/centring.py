@@ -1,0 +1,129 @@
+"""Choose, for each group, how far to centre it for the sampler.
+
+A group's posterior spread follows τ to the power of its shrinkage, so dividing by that power
+leaves it nearly independent of τ: groups rich in data are centred, and poor ones are not.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayes_ladder.errors import FitError
+from bayes_ladder.expressions.tree import Const, Expr, total, walk
+from bayes_ladder.inference.averaging import posterior_average
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.values import Values
+from bayes_ladder.routes.choose import EXACT, Routes
+from bayes_ladder.routes.guess import rough_guess
+from bayes_ladder.routes.route import Route
+from bayes_ladder.spec.algebra import Element, content, weights
+from bayes_ladder.stairs.builders import Centring
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """A few plausible whole vectors, the first central, and the centring that they suggest."""
+
+    vectors: np.ndarray
+    centrings: dict[Element, Centring]
+
+
+def pilot(routes: Routes) -> Pilot:
+    bound, layout = routes.bound, routes.bound.layout
+    loose = any(not v.prior.family.proper for v in bound.spec.variables.values())
+    is_dense = None in bound.likelihoods or len(bound.priors) < len(layout.eta + layout.theta)
+    eta, route = rough_guess(bound), None
+    vectors = np.append(eta, np.full(layout.size - layout.n_eta, np.nan))[None]
+    try:
+        route = None if is_dense else routes.first((*EXACT, "laplace"))
+        if route is not None:
+            average = posterior_average(route, checked=False)
+            rng = np.random.default_rng(0)
+            noise = rng.standard_normal((8, len(average.mode))) @ _root(average.covariance).T
+            with np.errstate(all="ignore"):
+                centre = average.route.centre(average.etas(average.mode))
+                vectors = np.vstack(
+                    [centre, average.route.draw(average.etas(average.mode + noise), rng)]
+                )
+            # The funnel's neck is what trips a sampler, so lean towards smaller spreads.
+            lean = average.objective.is_spread * np.sqrt(np.diag(average.covariance)) / 2
+            eta = centre[: layout.n_eta].copy()
+            eta[average.objective.moving] = average.objective.space.natural(average.mode - lean)
+    except FitError as error:
+        if loose and "improper" in str(error):
+            raise
+        route = None
+    return Pilot(vectors, _centrings(bound, route, eta, vectors[0]))
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    units = np.sqrt(np.diag(covariance))
+    return units[:, None] * np.linalg.cholesky(
+        covariance / np.outer(units, units) + 1e-10 * np.eye(len(units))
+    )
+
+
+def _centrings(
+    bound: Bound, route: Route | None, eta: np.ndarray, vector: np.ndarray
+) -> dict[Element, Centring]:
+    found: dict[Element, Centring] = {}
+    shifts = _shifts(bound)
+    for variable in bound.spec.variables.values():
+        parts = bound.layout.elements(variable)
+        prior, family = bound.chained_priors.get(parts[0]), variable.prior.family
+        scale = "sigma" if variable.prior.name == "LogNormal" else family.scale
+        if prior is None or not (scale or variable.prior.name == "Flat"):
+            continue
+        varies = scale is not None and parts[0].is_param and content(prior.usual[scale]) > 1
+        chosen = {}
+        for part in parts:
+            weight: np.ndarray | float = 1.0
+            spread: np.ndarray | float = 1.0
+            if varies and scale:
+                with np.errstate(all="ignore"):
+                    shrinkage = np.ones(1) if route is None else route.shrinkage(eta, part)
+                values = Values(bound, vector[None], bound.level_frame(part.by))
+                spread = np.nan_to_num(
+                    values.full(bound.chained_priors[part].usual[scale])[0], nan=1.0
+                )
+                weight = (
+                    1.0
+                    if shrinkage.max() < 0.05
+                    else 0.0
+                    if shrinkage.min() > 0.95
+                    else 1 - shrinkage
+                )
+                if not part.by:
+                    weight, spread = float(np.ravel(weight)[0]), float(spread[0])
+            chosen[part] = Centring(weight, shifts.get(part), spread)
+        if any(c.shift is not None or np.any(c.weight != 1) for c in chosen.values()):
+            found |= chosen
+    return found
+
+
+def _shifts(bound: Bound) -> dict[Element, Expr]:
+    """For each effect, the coarser terms with the same column, which the data see only in sum."""
+    parts = bound.links[0]
+    columns = {p: c for p, c in weights(parts.predictor).items() if p} if parts else {}
+    shifts: dict[Element, Expr] = {}
+    if bound.centring:
+        intercept, means = bound.centring
+        users = [arg for part in means if part in bound.priors for arg in bound.priors[part].args]
+        if intercept not in set(walk(*users)):
+            shifts[intercept] = total(mean * part for part, mean in means.items())
+    last: dict[Expr, Element] = {}
+    for part in sorted(columns, key=lambda part: (bool(part.by), bound.layout.levels(part.by))):
+        prior, above = bound.priors.get(part), last.get(columns[part])
+        if above is None:
+            last[columns[part]] = part
+        elif (
+            part.by
+            and part.by != above.by
+            and prior
+            and prior.family.location
+            and prior.centre == Const(0.0)
+            and bound.is_within(part.by, above.by)
+        ):
+            shifts[part] = above + shifts[above] if above in shifts else above
+            last[columns[part]] = part
+    return shifts

@@ -1,0 +1,115 @@
+"""The function of η that stairs 3 to 5 maximise or sample, in unconstrained coordinates."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from bayes_ladder.numerics.space import Space
+from bayes_ladder.routes.route import Route
+
+
+class Weight(Protocol):
+    """A log density over η, up to a constant."""
+
+    def __call__(self, eta: np.ndarray) -> tuple[float, np.ndarray]: ...
+    def many(self, etas: np.ndarray) -> np.ndarray: ...
+
+
+class Objective:
+    """log p(D | η) + weight(η) over the places in `moving`; the others keep their values in `base`.
+
+    With `measure` it is the density of the coordinates, for integration and sampling. Without,
+    its maximum is the mode in the parameters as they were named.
+    """
+
+    def __init__(
+        self,
+        route: Route,
+        base: np.ndarray,
+        moving: Sequence[int],
+        weight: Weight | None,
+        measure: bool,
+    ) -> None:
+        self.route, self.base, self.weight, self.measure = route, base, weight, measure
+        self.moving = np.array([place for place in moving if place not in route.absorbed], int)
+        bound, layout = route.bound, route.layout
+        self.parts = [layout.eta[place] for place in self.moving]
+        self.place = place = {index: at for at, index in enumerate(self.moving.tolist())}
+        supports = np.array([bound.spec.supports[part.name] for part in self.parts]).reshape(-1, 2)
+        shear = np.zeros((len(place), len(place)))
+        if bound.centring and layout.start(bound.centring[0]) in place:
+            for part, mean in bound.centring[1].items():
+                if layout.start(part) in place:
+                    shear[place[layout.start(bound.centring[0])], place[layout.start(part)]] = -mean
+        self.spreads = [spread for spread in route.spreads if spread.index in place]
+        for spread in self.spreads:
+            if (
+                spread.partner in place
+                and (supports[[place[spread.index], place[spread.partner]]] == (0, np.inf)).all()
+            ):
+                shear[place[spread.partner], place[spread.index]] = 1.0
+        self.space = Space(supports[:, 0], supports[:, 1], shear if shear.any() else None)
+        self.floor, self.ceiling = self.space.edges()
+        #: Where a coordinate that changes nothing is left: complete pooling, or no correlation.
+        self.resting = np.zeros(len(place))
+        self.is_spread = np.zeros(len(place), bool)
+        for at, part in enumerate(self.parts):
+            if part.name in layout.matrices:
+                self.floor[at], self.ceiling[at] = (
+                    np.log(route.least_slack),
+                    -np.log(route.least_slack),
+                )
+            elif tuple(supports[at]) == (0, np.inf):
+                self.floor[at] = max(self.floor[at], np.log(route.floor(self.moving[at]) + 1e-300))
+                if route.largest < np.inf and route.saturates(part):
+                    self.ceiling[at] = min(self.ceiling[at], np.log(route.largest))
+        for spread in self.spreads:
+            at = place[spread.index]
+            self.resting[at], self.is_spread[at] = -np.inf * spread.power, True
+
+    def eta(self, x: np.ndarray) -> np.ndarray:
+        return self._filled(self.space.natural(x))
+
+    def _filled(self, values: np.ndarray) -> np.ndarray:
+        if len(self.moving) == len(self.base):
+            return values
+        eta = np.empty((*values.shape[:-1], len(self.base)))
+        eta[:] = self.base
+        eta[..., self.moving] = values
+        return eta
+
+    def coordinates(self, eta: np.ndarray) -> np.ndarray:
+        return np.clip(self.space.free(eta[..., self.moving]), self.floor, self.ceiling)
+
+    def tangents(self, x: np.ndarray) -> np.ndarray:
+        """∂η/∂x."""
+        slopes, size = self.space.expand(x)[1], len(x)
+        tangents = np.zeros((len(self.base), size))
+        tangents[self.moving] = slopes[:, None] * (
+            np.eye(size) + (0 if self.space.shear is None else self.space.shear)
+        )
+        return tangents
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            values, slopes, bends = self.space.expand(x)
+            eta = self._filled(values)
+            value, gradient = self.route.evaluate(eta)
+            if self.weight is not None:
+                extra, by_weight = self.weight(eta)
+                value, gradient = value + extra, gradient + by_weight
+            gradient = gradient[self.moving] * slopes
+            if self.measure:
+                value += np.log(np.abs(slopes)).sum()
+                gradient += bends
+            return (float(value) if value == value else -np.inf), self.space.unshear(gradient)
+
+    def many(self, xs: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values, slopes, _ = self.space.expand(np.clip(xs, self.floor, self.ceiling))
+            etas = self._filled(values)
+            result = self.route.log_marginals(etas)
+            if self.weight is not None:
+                result = result + self.weight.many(etas)
+            return result + np.log(np.abs(slopes)).sum(axis=1) if self.measure else result

@@ -1,0 +1,1 @@
+"""How are the effects of a grouping related?"""

@@ -1,1 +1,0 @@
-"""One module per route: log p(D | η) with its gradient, and θ | η, D."""

@@ -1,0 +1,1 @@
+"""What does a spec mean on a table? The bound model."""

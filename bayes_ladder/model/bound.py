@@ -1,0 +1,272 @@
+"""A spec bound to a table: everything that the routes and builders start from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_ladder.errors import DataError, SpecError, warn
+from bayes_ladder.expressions.tree import Col, Expr, Is, Matrix, number, total
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.model.coordinates import Coordinates
+from bayes_ladder.model.design.default_priors import Scales, settle_priors
+from bayes_ladder.model.design.redundancy import dropped_notes, without_redundancy
+from bayes_ladder.model.design.standardise import standardise
+from bayes_ladder.model.design.terms import settle_terms
+from bayes_ladder.model.frames import ONE_ROW, By, Frame
+from bayes_ladder.model.layout import Layout
+from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs
+from bayes_ladder.model.rules import enforce, finite_rules, link_of, rules, silence
+from bayes_ladder.spec.algebra import Element, Link, NotScalar, scalar, scalars, weights
+from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.tables.load import load
+from bayes_ladder.tables.table import Labels, Table, cells
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """`declared` is the spec as written and `spec` as settled. `everything` has every complete
+    row; `frames` has, for each `Observed`, the rows that carry information."""
+
+    declared: Spec
+    spec: Spec
+    everything: Frame
+    frames: tuple[Frame, ...]
+    layout: Layout
+    notes: tuple[str, ...] = ()
+    #: The values of η in an updated fit, which no stair may move.
+    frozen: np.ndarray | None = None
+    _level_frames: dict[By, Frame] = field(default_factory=dict, repr=False)
+
+    @property
+    def table(self) -> Table:
+        return self.everything.table
+
+    def level_frame(self, by: By) -> Frame:
+        """One row for each level of a grouping."""
+        if not by:
+            return ONE_ROW
+        if by not in self._level_frames:
+            rows = self.everything.take(self.layout.groupings[by].first_rows())
+            table = Table(rows.size, rows.table.numbers, rows.table.labels)
+            self._level_frames[by] = Frame(table, rows.codes)
+        return self._level_frames[by]
+
+    def is_within(self, inner: By, outer: By) -> bool:
+        """Whether each level of `inner` lies in one level of `outer`."""
+        if set(outer) <= set(inner):
+            return True
+        if not inner or self.layout.levels(outer) > self.layout.levels(inner):
+            return False
+        codes = self.everything.codes
+        return np.array_equal(self.level_frame(inner).codes[outer][codes[inner]], codes[outer])
+
+    @cached_property
+    def priors(self) -> dict[Element, Distribution]:
+        """Each scalar's prior, without correlations; absent where it cannot be taken apart."""
+        found: dict[Element, Distribution] = {}
+        for variable in self.spec.variables.values():
+            try:
+                found |= zip(self.layout.elements(variable), self._split_prior(variable))
+            except NotScalar:
+                continue
+        return found
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.layout, self.priors)
+
+    @cached_property
+    def chained_priors(self) -> dict[Element, Distribution]:
+        """The same, with each correlated effect given those before it."""
+        found = dict(self.priors)
+        for block in self.layout.correlated:
+            scores: list[Expr] = []
+            for member, row in zip(block.members, block.factor()):
+                mean, spread = self.priors[member].usual.values()
+                if scores:
+                    mean = mean + spread * total(a * b for a, b in zip(row, scores))
+                    spread = spread * row[-1]
+                found[member] = Distribution("Normal", (("mu", mean), ("sigma", spread)))
+                scores.append((member - mean) / spread)
+        return found
+
+    def _split_prior(self, variable: Variable) -> list[Distribution]:
+        prior, count = variable.prior, self.layout.widths[variable.name]
+        if prior.custom is not None:
+            return prior.custom.split(scalar_form(prior), self.layout.elements(variable))
+        if prior.name == "NormalMixture" or not variable.shape:
+            return [scalar_form(prior)] * count
+        try:
+            args = {
+                arg: np.broadcast_to(scalars(arg), variable.lengths).ravel() for arg in prior.args
+            }
+        except ValueError as error:
+            if isinstance(error, SpecError):
+                raise
+            raise SpecError(
+                f"The prior {prior} does not fit the shape {variable.lengths} of "
+                f"{variable.name!r}. Set `shape=` to match it."
+            ) from None
+        return [prior.map(lambda arg, i=i: args[arg][i % len(args[arg])]) for i in range(count)]  # type: ignore[misc]
+
+    @cached_property
+    def likelihoods(self) -> tuple[Distribution | None, ...]:
+        """Each likelihood over scalars, or None where it cannot be taken row by row."""
+
+        def attempt(item: Observed) -> Distribution | None:
+            try:
+                return scalar_form(item.likelihood)
+            except NotScalar:
+                return None
+
+        return tuple(map(attempt, self.spec.observed))
+
+    @cached_property
+    def links(self) -> tuple[Link | None, ...]:
+        return tuple(link_of(like) if like else None for like in self.likelihoods)
+
+    @cached_property
+    def centring(self) -> tuple[Element, dict[Element, float]] | None:
+        """The intercept, and the mean of each coefficient's column.
+
+        Solvers work with the intercept at those means, which a covariate far from 0 requires.
+        """
+        parts = self.links[0]
+        columns = weights(parts.predictor) if parts and self.frames[0].size else {}
+        free = {
+            part: column
+            for part, column in columns.items()
+            if part and not part.by and self.spec.supports[part.name] == (-np.inf, np.inf)
+        }
+        intercept = next((part for part, column in free.items() if number(column) == 1), None)
+        frame = self.frames[0]
+        means = {p: frame.mean(c) for p, c in free.items() if number(c) is None}
+        # A standard column is centred already, to rounding.
+        means = {p: m for p, m in means.items() if abs(m) > 1e-6 * abs(frame.data(free[p])[0])}
+        return (intercept, means) if intercept and means else None
+
+
+def scalar_form(used: Distribution) -> Distribution:
+    """The same distribution over scalar expressions; lists of parameters stay lists."""
+
+    def items(arg: Expr) -> Expr:
+        parts = tuple(scalars(arg).flat)
+        return Matrix(parts, tuple(map(str, range(len(parts))))) if len(parts) > 1 else parts[0]
+
+    return used.map(items if used.name == "NormalMixture" or used.custom is not None else scalar)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    frame: Frame
+
+    def is_number(self, column: str) -> bool:
+        return self.frame.table.is_number(column)
+
+    def levels(self, column: str) -> tuple[Any, ...]:
+        return tuple(self.frame.table.labels[column].levels.tolist())
+
+    def mean(self, expr: Expr) -> float:
+        return self.frame.mean(expr)
+
+    def count(self) -> int:
+        return self.frame.table.count
+
+    def rows(self) -> Frame:
+        return self.frame
+
+
+def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool = False) -> Bound:
+    """`quiet` is for rows whose missing values have been reported before."""
+    if not isinstance(declared, Spec):
+        raise SpecError(
+            f"The first argument must be a Spec, not {type(declared).__name__}. "
+            "Make one with bl.Spec, bl.formula or a template."
+        )
+    table = load(source, observed_needs(*declared.observed), encoding)
+    table, masks, notes = complete_rows(declared.observed, table)
+    if notes and not quiet:
+        warn(" ".join(notes))
+    spec = settle_terms(declared, InMemory(Frame(table)))
+    return assemble(declared, spec, table, masks, notes)
+
+
+def groupings_of(spec: Spec, table: Table) -> dict[By, Labels]:
+    groupings = dict.fromkeys(param.by for param in spec.params if param.by)
+    return {by: cells([table.labels[name] for name in by], by) for by in groupings}
+
+
+def assemble(
+    declared: Spec, spec: Spec, table: Table, masks: list[np.ndarray | None], notes: list[str]
+) -> Bound:
+    """Bind a spec whose terms are settled to complete rows, settling any default priors."""
+    groupings = groupings_of(spec, table)
+    everything = Frame(table, {by: labels.codes for by, labels in groupings.items()})
+    frames = tuple(
+        _informative(item, everything if mask is None else everything.take(np.flatnonzero(mask)))
+        for item, mask in zip(spec.observed, masks)
+    )
+    spec = without_redundancy(declared, spec, frames)
+    notes = [*notes, *dropped_notes(spec)]
+    if not declared.is_settled:
+        spec = _with_defaults(spec, frames[0], groupings)
+    for item in spec.observed:
+        if isinstance(item.column, Is):
+            notes = [*notes, f"In {item.name!r}, {item.column.level!r} counts as success."]
+    layout = Layout(spec, groupings)
+    bound = Bound(declared, spec, everything, frames, layout, tuple(dict.fromkeys(notes)))
+    for param in spec.params:
+        check_group_level(bound, param)
+    return bound
+
+
+def _with_defaults(spec: Spec, frame: Frame, groupings: dict[By, Labels]) -> Spec:
+    """In standard coordinates, on which the default priors are then set."""
+    defaults = any(variable.prior.is_default for variable in spec.variables.values())
+    try:
+        if frame.size:
+            spec = standardise(spec, Scales(spec.observed[0], frame, groupings))
+        return settle_priors(spec, Scales(spec.observed[0], frame, groupings)) if defaults else spec
+    except NotScalar:
+        raise SpecError("Default priors do not reach through apply(). Give priors.") from None
+
+
+def _informative(observed: Observed, frame: Frame) -> Frame:
+    if frame.frequency is None:  # a reduced table was checked where it was reduced
+        enforce(rules(observed), frame)
+    silent = silence(observed.likelihood)
+    if silent is None:
+        return frame
+    speaks = frame.column(silent[0]) != silent[1]
+    return frame if speaks.all() else frame.take(np.flatnonzero(speaks))
+
+
+def check_group_level(bound: Bound, param: Param) -> None:
+    """Whatever a group's prior uses must have one value in that group."""
+    group = ", ".join(param.by)
+    for parent in variables_in(*param.parents):
+        if isinstance(parent, Param) and not bound.is_within(param.by, parent.by):
+            raise DataError(
+                f"{param.name!r} depends on {parent.name!r}, but some level of {group!r} lies in "
+                f"more than one level of {', '.join(parent.by)!r}. If labels repeat between "
+                f"them, use by={[*parent.by, *param.by]}."
+            )
+    needs = needs_of(param.parents)
+    if not needs.numbers or not param.by:
+        return
+    codes = bound.everything.codes[param.by]
+    enforce(finite_rules(*param.parents), bound.everything)
+    for name in needs.numbers:
+        values = bound.everything.data(Col(name))
+        differs = (values != bound.level_frame(param.by).data(Col(name))[codes]) & (codes >= 0)
+        if differs.any():
+            row = int(np.argmax(differs))
+            raise DataError(
+                f"Column {name!r} is in the prior of {param.name!r}, so it needs one value in "
+                f"each level of {group!r}, but {bound.table.place(row)} differs ({values[row]:g}). "
+                "Use a group's summary, or move the column into the likelihood."
+            )

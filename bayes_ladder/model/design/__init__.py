@@ -1,0 +1,1 @@
+"""What are the columns of a formula, and the priors that suit them?"""

@@ -1,0 +1,180 @@
+"""Expressions and distributions as PyTensor graphs."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayes_ladder.errors import SpecError
+from bayes_ladder.expressions.tree import Apply, Const, Expr, Matrix, is_op, number, walk
+from bayes_ladder.families.distributions import Distribution, components
+from bayes_ladder.families.stable import DENSITIES
+from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.layout import Layout
+from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, operation, scalars
+from bayes_ladder.spec.nodes import Variable, variables_in
+
+# Graphs that are run a few times are not worth compiling.
+QUICK = {"mode": "FAST_COMPILE"}
+_INFLATED = "ZeroInflated"
+
+
+class Tensors:
+    """Builds expressions on a frame's rows. `variables` holds each variable whole, groups first.
+
+    `constant` wraps each array of data, so that a caller can make it replaceable.
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        variables: Mapping[Any, Any],
+        own: tuple[str, ...] | None = None,
+        constant: Callable[[Any], Any] = pt.as_tensor,
+    ) -> None:
+        self.frame, self.variables, self.own, self.constant = frame, variables, own, constant
+
+    def __call__(self, expr: Expr, axes: int = 0) -> Any:
+        """The value, shaped to broadcast against rows that each hold an array with `axes` axes."""
+        return self._aligned(*self.build(expr), axes)
+
+    @staticmethod
+    def _aligned(value: Any, by_row: bool, axes: int) -> Any:
+        missing = axes + 1 - value.ndim
+        return (
+            pt.expand_dims(value, tuple(range(1, 1 + missing))) if by_row and missing > 0 else value
+        )
+
+    def build(self, expr: Expr) -> tuple[Any, bool]:
+        """The value, and whether its first axis runs over rows."""
+        if isinstance(expr, Const):
+            return self.constant(np.array(expr.value, float)), False
+        if isinstance(expr, Variable | Element):
+            return self._variable(expr)
+        if not content(expr) & (HYPER | PARAM) and not any(
+            isinstance(p, Apply) for p in walk(expr)
+        ):
+            parts = scalars(expr)
+            by_row = bool(content(expr))
+            columns = [self.frame.column(p) if by_row else self.frame.data(p) for p in parts.flat]
+            stacked = np.stack(columns, axis=-1)
+            return self.constant(stacked.reshape(stacked.shape[:-1] + parts.shape)), by_row
+        args = [self.build(child) for child in expr.children]
+        by_row = any(flag for _, flag in args)
+        if isinstance(expr, Apply):
+            return self._applied(expr, [value for value, _ in args]), by_row
+        if is_op(expr, "matmul"):
+            return self._matmul(*args), by_row
+        axes = max(value.ndim - flag for value, flag in args)
+        values = [self._aligned(value, flag, axes) for value, flag in args]
+        if isinstance(expr, Matrix):
+            return pt.stack(pt.broadcast_arrays(*values), axis=-1), by_row
+        return operation(expr.name, pt)(*values), by_row  # type: ignore[attr-defined]
+
+    def _variable(self, expr: Any) -> tuple[Any, bool]:
+        by = getattr(expr, "by", ())
+        value = self.variables[expr] if expr in self.variables else self.variables[expr.name]
+        if isinstance(expr, Element) and expr not in self.variables and value.ndim > bool(by):
+            value = (
+                value.reshape((value.shape[0], -1))[:, expr.index]
+                if by
+                else value.ravel()[expr.index]
+            )
+        if by and by != self.own:
+            value = value[self.constant(self.frame.codes[by])]
+        return value, bool(by)
+
+    @staticmethod
+    def _applied(expr: Apply, values: list[Any]) -> Any:
+        try:
+            return pt.cast(expr.fn(*values), "float64")
+        except Exception as error:
+            raise SpecError(
+                f"{expr} failed on PyTensor arguments ({type(error).__name__}: {error}). "
+                "Write the function with pytensor.tensor or pymc.math."
+            ) from error
+
+    @staticmethod
+    def _matmul(left: tuple[Any, bool], right: tuple[Any, bool]) -> Any:
+        (a, a_by_row), (b, b_by_row) = left, right
+        if not b_by_row:
+            return pt.dot(a, b)
+        a_is_vector, b_is_vector = a.ndim - a_by_row == 1, b.ndim == 2
+        a, b = a[..., None, :] if a_is_vector else a, b[..., None] if b_is_vector else b
+        result = (a[..., None] * b[:, None]).sum(axis=-2)
+        result = result[..., 0] if b_is_vector else result
+        return result[:, 0] if a_is_vector else result
+
+
+def pymc_form(used: Distribution, build: Callable[[Expr], Any]) -> tuple[Any, dict[str, Any]]:
+    """PyMC's class for a distribution, and its arguments."""
+    if used.custom is not None:
+        return used.custom.pymc_form(used, build)
+    if used.name == "NormalMixture":
+        parts = zip(*components(used))
+        stacked = (pt.stack(pt.broadcast_arrays(*map(build, part)), axis=-1) for part in parts)
+        return pm.NormalMixture, dict(zip(used.usual, stacked))
+    finite = {key: arg for key, arg in used.usual.items() if not math.isinf(number(arg) or 0)}
+    return getattr(pm, used.name), {key: build(arg) for key, arg in finite.items()}
+
+
+def log_density(used: Distribution, value: Any, build: Callable[[Expr], Any]) -> Any:
+    """PyMC's log density, with mixtures written out so that it stays elementwise."""
+    if used.custom is not None:
+        return used.custom.log_density(used, value, build)
+    if used.name == "NormalMixture":
+        terms = [
+            pt.log(build(w)) + pm.logp(pm.Normal.dist(build(m), build(s)), value)
+            for w, m, s in components(used)
+        ]
+        return functools.reduce(_log_add, terms)
+    args = pymc_form(used, build)[1]
+    name = used.name.removeprefix(_INFLATED)
+    psi = args.pop("psi", None)
+    own = DENSITIES.get(name)
+    density = own(value, **args) if own else pm.logp(getattr(pm, name).dist(**args), value)
+    if psi is None:
+        return density
+    counted = pt.log(psi) + density
+    return pt.where(pt.eq(value, 0), _log_add(pt.log1p(-psi), counted), counted)
+
+
+def _log_add(a: Any, b: Any) -> Any:
+    return pt.where(
+        a > b, a + pt.softplus(-pt.maximum(a - b, 0)), b + pt.softplus(pt.minimum(a - b, 0))
+    )
+
+
+def unpack(layout: Layout, vector: Any) -> dict[str, Any]:
+    """Each variable whole, from a symbolic flat vector."""
+    variables = {}
+    for name, span in layout.spans.items():
+        flat = vector[span]
+        variables[name] = (
+            flat
+            if name in layout.matrices
+            else flat.reshape(layout.array(name, np.empty(layout.size)).shape)
+        )
+    return variables
+
+
+def evaluate_whole(expr: Expr, values: Any) -> np.ndarray:
+    """`Values` for an expression that passes arrays through `apply`: one call for each vector."""
+    frame, used = values.frame, variables_in(expr)
+    by_row = Frame(frame.table, dict.fromkeys(frame.codes, np.arange(frame.size)))
+    arrays = []
+    for variable in used:
+        stacked = np.stack([values(part) for part in scalars(variable).flat], axis=-1)
+        rows = (frame.size,) if getattr(variable, "by", ()) else ()
+        arrays.append(stacked.reshape(len(stacked), *rows, *variable.lengths))
+    with GRAPH_LOCK:
+        inputs = [pt.tensor(shape=array.shape[1:], dtype="float64") for array in arrays]
+        output = Tensors(by_row, {v.name: x for v, x in zip(used, inputs)})(expr)
+        function = pytensor.function(inputs, output, **QUICK)
+    return np.array([function(*args) for args in zip(*arrays)]).reshape(len(values.vectors), -1)

@@ -1,0 +1,79 @@
+"""Estimates and draws as labelled arrays, for xarray and ArviZ."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_ladder.model.bound import Bound
+
+_APPROXIMATIONS = {
+    "ml": "the likelihood alone, around its maximum",
+    "map": "the posterior with the Hypers held at their nominal values",
+    "ml2": "θ given η, with η weighted by its likelihood",
+    "map2": "θ given η, with η weighted by its posterior",
+}
+
+
+def dataset(
+    bound: Bound, values: np.ndarray, names: Iterable[str], leading: tuple[str, ...] = ()
+) -> xr.Dataset:
+    """Flat vectors on the last axis of `values`, as the named variables."""
+    layout, arrays = bound.layout, {}
+    coords: dict[str, Any] = {dim: np.arange(size) for dim, size in zip(leading, values.shape)}
+    for name in names:
+        axes = layout.axes(name)
+        coords |= axes
+        arrays[layout.names[name]] = ((*leading, *axes), layout.array(name, values))
+    return xr.Dataset(arrays, {dim: _plain(labels) for dim, labels in coords.items()})
+
+
+def _plain(labels: Any) -> Any:
+    """Text as Python objects, which every ArviZ function and netCDF can take."""
+    values = np.asarray(labels)
+    return values.astype(object) if values.dtype.kind == "U" else values
+
+
+def observed_data(bound: Bound) -> xr.Dataset:
+    layout = bound.layout
+    return xr.Dataset(
+        {
+            layout.names[item]: (
+                row_dimension(bound, place),
+                frame.column(item.response).astype(
+                    np.int64 if item.likelihood.family.discrete else float
+                ),
+            )
+            for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames))
+            if frame.frequency is None
+        }
+    )
+
+
+def row_dimension(bound: Bound, place: int) -> str:
+    return bound.layout.spare_name(f"{bound.layout.names[bound.spec.observed[place]]}_row")
+
+
+def tree(
+    bound: Bound, stair: str, method: str, posterior: xr.Dataset, stats: dict[str, np.ndarray]
+) -> xr.DataTree:
+    attrs = {"inference_library": "bayes_ladder", "stair": stair, "sample_dims": ["chain", "draw"]}
+    if stair in _APPROXIMATIONS:
+        attrs["approximation"] = (
+            f"Independent draws from {_APPROXIMATIONS[stair]}; not from a sampler."
+        )
+    elif method in ("laplace", "advi", "ep"):
+        attrs["approximation"] = (
+            f"Independent draws from the {method} approximation; not from a sampler."
+        )
+    groups = {"/": xr.Dataset(attrs=attrs), "posterior": posterior.assign_attrs(attrs)}
+    if stats:
+        coords = {dim: posterior[dim] for dim in ("chain", "draw")}
+        groups["sample_stats"] = xr.Dataset(
+            {name: (("chain", "draw"), values) for name, values in stats.items()}, coords
+        )
+    observed = observed_data(bound)
+    return xr.DataTree.from_dict(
+        groups | ({"observed_data": observed} if observed.data_vars else {})
+    )

@@ -1,0 +1,119 @@
+"""The tables of a fit: a row for each ungrouped scalar, or for each group."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayes_ladder.errors import FitError
+from bayes_ladder.inference.solution import exactly
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.frames import By
+from bayes_ladder.model.values import Quantity, Values
+from bayes_ladder.posterior.beliefs import Posterior
+from bayes_ladder.posterior.levels import level
+from bayes_ladder.posterior.quantities import Target, sizes
+from bayes_ladder.routes.choose import EXACT
+from bayes_ladder.spec.algebra import Element
+from bayes_ladder.stairs.roles import in_likelihood
+
+if TYPE_CHECKING:
+    from bayes_ladder.posterior.fit import Fit
+
+_COLUMNS = ("estimate", "sd", "lower", "upper")
+
+
+def _rows(
+    targets: list[Target], estimates: list[np.ndarray], prob: float, posterior: Posterior
+) -> np.ndarray:
+    """By (column, row). The posterior is asked once, since its work is shared."""
+    intervals = posterior.intervals([q for item in targets for q in item.quantities], prob)
+    columns = (
+        np.vstack([estimate, *exactly(np.broadcast_arrays(*interval))])
+        for estimate, interval in zip(estimates, intervals)
+    )
+    blocks = [item.rows([next(columns) for _ in item.quantities]) for item in targets]
+    return np.hstack([np.empty((len(_COLUMNS), 0)), *blocks])
+
+
+def ungrouped(fit: Fit, prob: float, posterior: Posterior) -> pd.DataFrame:
+    layout, variables = fit.bound.layout, fit.spec.variables
+    targets = [fit.target(n) for n in fit.names if not getattr(variables[n], "by", ())]
+    parts = [part for item in targets for part in item.parts]
+    estimates = [np.array([_scalar(fit, part)]) for part in parts]
+    estimate, _, lower, upper = values = _rows(targets, estimates, prob, posterior)
+    for row, part in enumerate(parts if fit.status == "boundary" else ()):
+        own_limit = layout.start(part) in fit.solution.limits
+        ends = (-1, 1) if part.name in layout.matrices else (0, np.inf, -np.inf)
+        if estimate[row] in ends or (own_limit and not fit.bound.coordinates.is_moved(part)):
+            lower[row] = np.fmin(lower[row], estimate[row])
+            upper[row] = np.fmax(upper[row], estimate[row])
+    return pd.DataFrame(values.T, [label for item in targets for label in item.index], _COLUMNS)
+
+
+def _scalar(fit: Fit, part: Element) -> float:
+    layout = fit.bound.layout
+    if part.name not in layout.matrices:
+        return fit.reported[layout.start(part)]
+    matrix = fit.point[layout.names[part.name]].values
+    return matrix[np.tril_indices(len(matrix), -1)][part.index]
+
+
+def grouped(fit: Fit, item: Target, prob: float, plug_in: bool) -> pd.DataFrame:
+    counts = item.rows([sizes(fit.bound, part) for part in item.parts])
+    if plug_in:
+        rows = _rows([item], list(map(fit.at_point, item.quantities)), prob, fit.plugged_in)
+    else:
+        rows = _rows([item], fit.estimates(item.quantities), prob, fit.posterior)
+    return pd.DataFrame({"n": counts, **dict(zip(_COLUMNS, rows))}, index=item.index)
+
+
+def raw(fit: Fit, part: Element, quantity: Quantity, kind: str) -> np.ndarray:
+    """The quantity on stair 1, with any Hyper that that stair drops taken from this one.
+
+    Stair 1 cannot tell a group from the groups nested in it, so their levels are averaged.
+    """
+    bound, unpooled = fit.bound, fit.problem.unpooled
+    others = [by for by in _in_predictors(bound) if part.by and by != part.by]
+    finer = [by for by in others if bound.is_within(by, part.by)]
+    nested = finer or any(bound.is_within(part.by, by) for by in others)
+    if unpooled is None or (kind == "effect" and nested):
+        return np.full(quantity.frame.size, np.nan)
+    is_eta = np.arange(bound.layout.size) < bound.layout.n_eta
+    vectors = np.where(np.isnan(unpooled) & is_eta, fit.vector, unpooled)
+    if not finer:
+        return in_the_limit(bound, vectors, quantity)
+    finest = max(finer, key=bound.layout.levels)
+    inner = Quantity(level(bound, part, finest).expr, bound.level_frame(finest))
+    values = pd.Series(in_the_limit(bound, vectors, inner)).groupby(inner.frame.codes[part.by])
+    return values.mean().reindex(range(quantity.frame.size)).to_numpy()
+
+
+def _in_predictors(bound: Bound) -> list[By]:
+    used = in_likelihood(bound.spec)
+    return list(dict.fromkeys(p.by for p in bound.spec.params if p.by and p.name in used))
+
+
+def in_the_limit(bound: Bound, vectors: np.ndarray, quantity: Quantity) -> np.ndarray:
+    """A quantity at an estimate. The second vector, if any, is further towards its infinite
+    values; whatever keeps moving between the two is infinite too."""
+    values = Values(bound, vectors, quantity.frame).full(quantity.expr)
+    with np.errstate(invalid="ignore"):
+        gone = np.abs(values[-1] - values[0]) > 1e-6 * np.abs(values[0]) + 1e-6
+        gone &= np.abs(values[-1]) > np.abs(values[0])
+    return exactly(np.where(gone, np.copysign(np.inf, values[-1]), values[-1]))
+
+
+def shrinkage(fit: Fit, part: Element) -> np.ndarray:
+    count = fit.bound.layout.levels(part.by)
+    if fit.stair == "ml":
+        return np.zeros(count)
+    routes = fit.finite_problem.routes
+    route = routes.get(fit.route) if fit.integrator else routes.first((*EXACT, "laplace"))
+    assert route is not None
+    try:
+        return exactly(route.fresh().shrinkage(np.nan_to_num(fit.eta, nan=1.0), part))
+    except FitError:
+        return np.full(count, np.nan)

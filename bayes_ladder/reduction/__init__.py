@@ -1,0 +1,1 @@
+"""Which sums of a table in an engine can stand for its rows?"""

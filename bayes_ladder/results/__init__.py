@@ -1,1 +1,0 @@
-"""Fits and ladders: intervals, predictions, checks, printing and storage."""

@@ -1,0 +1,1 @@
+"""How is θ integrated out?"""

@@ -1,0 +1,1 @@
+"""How is a large, sparse normal system factored and solved?"""

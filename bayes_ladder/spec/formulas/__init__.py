@@ -1,0 +1,1 @@
+"""What does a formula's text mean?"""
