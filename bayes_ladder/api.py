@@ -8,11 +8,13 @@ from typing import Any
 
 from bayes_ladder.errors import FitError, SpecError, nearest, warn
 from bayes_ladder.inference.problem import Problem
-from bayes_ladder.inference.solution import STAIRS, Options, stair_name, stair_title
+from bayes_ladder.inference.solution import Options
+from bayes_ladder.inference.solve import solve
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.reduction.sources import bind_source
 from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.stairs.record import STAIRS, Stair, stair_of
 
 
 def build(
@@ -27,10 +29,10 @@ def build(
 
     On stair 5 it is the joint model, θ included, unless `marginal` names a route.
     """
-    stair = stair_name(stair)
+    step = stair_of(stair)
     problem = Problem(bind_source(spec, table, encoding))
-    route = problem.route(stair, marginal or ("none" if stair == "bayes" else "auto"))
-    return problem.emit(stair, route).model
+    route = problem.route(step, marginal or ("none" if step.samples else "auto"))
+    return problem.emit(step, route).model
 
 
 def fit(
@@ -48,11 +50,9 @@ def fit(
     Stair 5 takes `draws`, `tune`, `chains`, `method`, `target_accept` and `cores`; the others take
     `max_iterations`. `encoding` is that of a file given by its path.
     """
-    stair, settings = (
-        stair_name(stair),
-        settled_options(Options(), marginal=marginal or "auto", seed=seed, **options),
-    )
-    return _solved(Problem(bind_source(spec, table, encoding)), stair, settings)
+    step = stair_of(stair)
+    settings = settled_options(Options(), marginal=marginal or "auto", seed=seed, **options)
+    return _solved(Problem(bind_source(spec, table, encoding)), step, settings)
 
 
 def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) -> Fit:
@@ -65,13 +65,13 @@ def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) 
             f"refit takes a Fit, not {type(fit).__name__}. From a Ladder, use ladder[stair]."
         )
     problem = Problem(bind_source(fit.bound.declared, table, encoding))
-    return _solved(problem, fit.stair, settled_options(fit.options, **options), through_pymc=False)
+    return _solved(problem, fit.step, settled_options(fit.options, **options), through_pymc=False)
 
 
 def climb(
     spec: Spec,
     table: Any,
-    stairs: Iterable[str | int] = STAIRS,
+    stairs: Iterable[str | int] = tuple(STAIRS),
     marginal: str = "auto",
     seed: int | None = None,
     *,
@@ -84,7 +84,7 @@ def climb(
     Without `through_pymc`, stairs 1 to 4 skip `pm.find_MAP`, as in `refit`. That saves a short
     program the import of PyMC.
     """
-    asked = {stair_name(s) for s in ([stairs] if isinstance(stairs, str | int) else stairs)}
+    asked = {stair_of(s) for s in ([stairs] if isinstance(stairs, str | int) else stairs)}
     if not asked:
         raise SpecError("`stairs` is empty. Name at least one, from 1 to 5.")
     settings = settled_options(Options(), marginal=marginal or "auto", seed=seed, **options)
@@ -95,17 +95,17 @@ def climb(
     if settings.marginal not in ("auto", "none"):
         problem.routes.get(settings.marginal)
     fits, failures = {}, {}
-    for stair in (stair for stair in STAIRS if stair in asked):
+    for stair in (stair for stair in STAIRS.values() if stair in asked):
         try:
-            chosen = settings if stair == "bayes" else lower
-            fits[stair] = _solved(problem, stair, chosen, through_pymc)
+            chosen = settings if stair.samples else lower
+            fits[stair.name] = _solved(problem, stair, chosen, through_pymc)
         except (FitError, SpecError) as error:
             if len(asked) == 1:
                 raise
-            failures[stair] = str(error)
+            failures[stair.name] = str(error)
     if not fits:
         raise FitError(
-            " ".join(f"On {stair_title(stair)}: {why}" for stair, why in failures.items())
+            " ".join(f"On {stair_of(stair).title}: {why}" for stair, why in failures.items())
         )
     return Ladder(fits, failures)
 
@@ -121,9 +121,9 @@ def settled_options(base: Options, **changes: Any) -> Options:
     )
 
 
-def _solved(problem: Problem, stair: str, options: Options, through_pymc: bool = True) -> Fit:
+def _solved(problem: Problem, stair: Stair, options: Options, through_pymc: bool = True) -> Fit:
     started = time.perf_counter()
-    solution = problem.solve(stair, options, through_pymc)
+    solution = solve(problem, stair, options, through_pymc)
     if solution.status == "unreliable":
-        warn(f"The fit on {stair_title(stair)} is unreliable. {solution.notes[0]}")
+        warn(f"The fit on {stair.title} is unreliable. {solution.notes[0]}")
     return Fit(problem, solution, options, time.perf_counter() - started)

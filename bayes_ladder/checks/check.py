@@ -14,11 +14,11 @@ from bayes_ladder.checks.dense_algebra import LinearNormal
 from bayes_ladder.checks.lines import Line
 from bayes_ladder.checks.textbook import ClosedForm, pair
 from bayes_ladder.errors import SpecError, listed
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.posterior import printing
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.quantities import find_labels
 from bayes_ladder.routes.choose import EXACT
+from bayes_ladder.stairs.record import stair_of
 
 # The most entries of a dense design matrix, each of which a scan visits a few hundred times.
 _MOST_DENSE = 300_000
@@ -49,7 +49,7 @@ class Check:
             outcome = (
                 "agrees with the closed form" if self.closed_form else "passes its diagnostics"
             )
-        return f"The fit on {stair_title(self.stair)} {outcome}."
+        return f"The fit on {stair_of(self.stair).title} {outcome}."
 
     def blocks(self) -> list[printing.Block]:
         shown = self.table.assign(ok=np.where(self.table["ok"], "yes", "NO"))
@@ -89,9 +89,9 @@ def check(fit: Fit) -> Check:
     lines: list[Line] = []
     with np.errstate(all="ignore"):
         form = _closed_form(fit)
-        if fit.stair == "bayes":
+        if fit.step.samples:
             form = _sampled(fit, form, lines, notes)
-        elif isinstance(form, ClosedForm) and fit.stair in ("ml", "map"):
+        elif isinstance(form, ClosedForm) and fit.step.maximises_theta:
             lines += check_optima.modes(fit, form)
         elif isinstance(form, ClosedForm):
             lines += check_optima.evidence(fit, form, notes)
@@ -131,7 +131,7 @@ def exact_density(
     form = _closed_form(fit)
     if isinstance(form, ClosedForm) and not affordable_nodes(form):
         form = "This model is too large to integrate η by quadrature"
-    if fit.stair in ("ml", "map") or bound.frozen is not None:
+    if fit.step.maximises_theta or bound.frozen is not None:
         form = "This fit holds η fixed; use stair 3, 4 or 5 on all the rows"
     if isinstance(form, str):
         raise SpecError(f"There is no exact posterior to draw. {form}.")

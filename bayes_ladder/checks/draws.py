@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from bayes_ladder import budgets
 from bayes_ladder.checks.brute_force import integrate, space_of
 from bayes_ladder.checks.lines import Line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, limits
 from bayes_ladder.posterior.fit import Fit
 
-# The most values drawn for a check, and the most levels of one Param compared.
-_MOST_DRAWN, _MOST_COMPARED = 20_000_000, 100
+# The most levels of one Param that are compared.
+_MOST_COMPARED = 100
 # How often right draws may fail the comparison, however many numbers it covers.
 _FALSE_ALARMS = 0.001
 
@@ -23,7 +24,7 @@ def draws_of(fit: Fit, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     layout, kept = fit.bound.layout, fit.solution.draws
     assert kept is not None
     shape = kept.shape[:2]
-    if "idata" not in vars(fit) and shape[0] * shape[1] * layout.size > _MOST_DRAWN:
+    if "idata" not in vars(fit) and shape[0] * shape[1] * layout.size > budgets.CHECK_VALUES:
         integrated: Any = getattr(getattr(fit.posterior, "route", None), "absorbed", ())
         places = np.setdiff1d(np.arange(kept.shape[2]), integrated)
         if len(places) < layout.size:

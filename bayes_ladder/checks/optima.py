@@ -13,7 +13,7 @@ from bayes_ladder.inference.solution import exactly
 from bayes_ladder.model.values import typical
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.spec.algebra import Element
-from bayes_ladder.stairs.roles import evidence_hypers, free_hypers
+from bayes_ladder.stairs.roles import free_hypers, maximised_hypers
 
 # The error in a log density that each route is held to, beyond rounding.
 _TOLERANCE = {"quadrature": 1e-3, "laplace": 0.05}
@@ -55,7 +55,7 @@ def _optimum(fit: Fit, form: ClosedForm, height: Height, parts: list[Element]) -
 
 def modes(fit: Fit, form: ClosedForm) -> Iterator[Line]:
     """Stairs 1 and 2."""
-    eta, with_prior = _known(fit), fit.stair == "map"
+    eta, with_prior = _known(fit), fit.step.pools
     theta, likelihood, _ = form.mode(eta, with_prior)
     found = fit.vector[len(eta) :]
     if isinstance(form, LinearNormal) and not with_prior:
@@ -91,13 +91,13 @@ def evidence(fit: Fit, form: ClosedForm, notes: list[str]) -> Iterator[Line]:
     yield _log_line("log evidence", fit.log_evidence, exact, limit + form.rounding(eta))
     if isinstance(form, Pair):
         yield from _identity(fit, form, limit, notes)
-    parts = evidence_hypers(bound) if fit.stair == "ml2" else bound.layout.eta
+    parts = maximised_hypers(bound, fit.step)
     if bound.frozen is not None:
         notes.append("η was frozen by update(), so it is not checked as an optimum.")
     elif parts:
         if isinstance(form, NormalNormal):
             yield from _centre(fit, form)
-        prior = log_prior(bound, parts if fit.stair == "map2" else [])
+        prior = log_prior(bound, parts if fit.step.uses_hyper_priors else [])
         yield _optimum(fit, form, lambda etas: form.log_evidence(etas) + prior(etas), parts)
     # The other routes give a mode in place of the mean, which is the same only for a normal.
     if fit.route == "conjugate" or form.likelihood.name == "Normal":
@@ -129,7 +129,7 @@ def _centre(fit: Fit, form: NormalNormal) -> Iterator[Line]:
         return
     prior, others = bound.priors[nu], [form.prior.usual["sigma"], form.likelihood.usual["sigma"]]
     pull = [0.0, np.inf]
-    if fit.stair == "map2":
+    if fit.step.uses_hyper_priors:
         others += [arg for part in bound.layout.eta for arg in bound.priors[part].args]
         if prior.name == "Normal":
             pull = [number(arg) for arg in prior.usual.values()]  # type: ignore[misc]

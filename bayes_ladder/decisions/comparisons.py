@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_ladder import budgets
 from bayes_ladder.decisions.points import grid
 from bayes_ladder.decisions.subjects import (
     by_label,
@@ -17,13 +18,13 @@ from bayes_ladder.decisions.subjects import (
 )
 from bayes_ladder.errors import DataError, SpecError, listed, nearest
 from bayes_ladder.expressions.tree import Expr, walk
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics import laws
 from bayes_ladder.posterior.beliefs import Conditional
-from bayes_ladder.posterior.fit import Fit, probability
+from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
 from bayes_ladder.posterior.quantities import Target, find_labels, with_baseline
+from bayes_ladder.posterior.tabulated import probability
 from bayes_ladder.spec.algebra import Element, expand, weights
 from bayes_ladder.stairs.roles import evidence_hypers
 from bayes_ladder.tables.labels import locate, meaning
@@ -196,7 +197,9 @@ def _difference(fit: Fit, sides: list[Quantity]) -> Marginal:
             return Mixture(
                 laws.Normal(mean, first.law.variance + second.law.variance), first.weights
             )
-    count = posterior.count or int(np.clip(1e8 // fit.bound.layout.size, 1000, 20_000))
+    count = posterior.count or int(
+        np.clip(budgets.CONTRAST_VALUES // fit.bound.layout.size, 1000, 20_000)
+    )
     return Sample(np.concatenate([x - y for x, y in joint_values(fit, sides, count)]))
 
 
@@ -243,8 +246,8 @@ def compare(*fits: Fit, names: Sequence[str] | None = None) -> pd.DataFrame:
         raise SpecError("compare takes one or more stair-3 fits, and as many `names` if any.")
     for fit in fits:
         require_fit(fit, "compare")
-        if fit.stair != "ml2" or fit.bound.frozen is not None:
-            what = "an updated fit" if fit.stair == "ml2" else stair_title(fit.stair)
+        if not fit.step.maximises_evidence or fit.bound.frozen is not None:
+            what = "an updated fit" if fit.step.maximises_evidence else fit.step.title
             raise SpecError(
                 f"AIC and BIC need the evidence maximised over η, which {what} does not have. "
                 "Fit stair 3, or use az.compare on bl.predictive(fit)."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_ladder import budgets
 from bayes_ladder.decisions.forward import draw_rows, draw_vectors, require_priors
 from bayes_ladder.decisions.subjects import require_fit
 from bayes_ladder.density.row_densities import Form, Slot, density_of
@@ -17,7 +18,6 @@ from bayes_ladder.inference.solution import Options
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
-from bayes_ladder.posterior.beliefs import BATCH
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.inference_data import dataset, row_dimension
 
@@ -83,7 +83,10 @@ def _by_row(
     """`compute` for each `Observed`, by (chain, draw, row)."""
     shape, flat, arrays = vectors.shape[:2], vectors.reshape(-1, vectors.shape[-1]), {}
     for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames)):
-        values, step = np.empty((len(flat), frame.size)), max(1, BATCH // max(frame.size, 1))
+        values, step = (
+            np.empty((len(flat), frame.size)),
+            max(1, budgets.BATCH_VALUES // max(frame.size, 1)),
+        )
         for start in range(0, len(flat), step):
             values[start : start + step] = compute(bound, place, flat[start : start + step], frame)
         if is_response and item.likelihood.family.discrete and values.max(initial=0) < 2.0**63:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_ladder import budgets
 from bayes_ladder.decisions.subjects import by_label, is_chain, is_known, joint_values, require_fit
 from bayes_ladder.errors import SpecError, nearest
 from bayes_ladder.inference.sampler import refuse_too_many
 from bayes_ladder.inference.solution import Options
-from bayes_ladder.posterior.fit import Fit, probability
+from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.quantities import Target, with_baseline
+from bayes_ladder.posterior.tabulated import probability
 from bayes_ladder.progress import progress
 
-# Ranks are the one thing kept from each draw: this many, at up to four bytes each.
-_KEPT = 50_000_000
 _SECTIONS = 20
 
 
@@ -47,7 +47,7 @@ def rank(
     contests = pd.factorize(_contests(fit, found, within)[known])[0]
     order = np.argsort(contests, kind="stable")
     rows, available = known[order], fit.posterior.count
-    count = draws or int(np.clip(_KEPT // len(rows), 100, available or 20_000))
+    count = draws or int(np.clip(budgets.RANK_VALUES // len(rows), 100, available or 20_000))
     count = min(count, available or count)
     refuse_too_many(count, len(rows), "Ask for fewer draws.")
     tally = _Tally(contests[order], count, is_chain(fit))

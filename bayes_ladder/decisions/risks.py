@@ -18,14 +18,8 @@ from bayes_ladder.expressions.tree import Col
 from bayes_ladder.inference import sampler
 from bayes_ladder.inference.averaging import posterior_average
 from bayes_ladder.inference.problem import Problem
-from bayes_ladder.inference.solution import (
-    Options,
-    Solution,
-    exactly,
-    is_whole,
-    stair_name,
-    stair_title,
-)
+from bayes_ladder.inference.solution import Options, Solution, exactly
+from bayes_ladder.inference.solve import solve
 from bayes_ladder.model.bound import Bound, assemble
 from bayes_ladder.model.rules import silence
 from bayes_ladder.model.values import Values
@@ -34,6 +28,7 @@ from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.progress import progress
 from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.stairs.record import MAP2, Stair, is_whole, stair_of
 
 # Values drawn at once, and the tasks that they are split into. Neither depends on the executor.
 _BLOCK, _TASKS = 2_000_000, 64
@@ -85,7 +80,7 @@ def risk(
     if not callable(estimator):
         settings = settled_options(Options(), seed=0, **options)
         method: _Stair | _Function = _Stair(
-            simulator, stair_name(estimator), settings, found.variable.name, kind
+            simulator, stair_of(estimator), settings, found.variable.name, kind
         )
     elif options:
         raise SpecError(f"{next(iter(options))!r} is an option for a stair, not for a function.")
@@ -174,7 +169,7 @@ def _estimates(
 @dataclass(frozen=True, eq=False)
 class _Stair:
     simulator: Simulator
-    stair: str
+    stair: Stair
     options: Options
     name: str
     kind: str
@@ -188,11 +183,11 @@ class _Stair:
     def _solve(self, problem: Problem, options: Options) -> Solution:
         route = problem.route(self.stair, options.marginal)
         sampling_asked = self.options != Options(seed=0, marginal=options.marginal)
-        if self.stair != "bayes" or sampling_asked or not (route and route.name == "conjugate"):
-            return problem.solve(self.stair, options, through_pymc=False)
+        if not self.stair.samples or sampling_asked or not (route and route.name == "conjugate"):
+            return solve(problem, self.stair, options, through_pymc=False)
         # The posterior mean that a sampler would estimate, from stair 4's integral over η.
         sampler.cautions(problem.bound)
-        return Solution("map2", route.name, Averaged(posterior_average(route)).means())
+        return Solution(MAP2, route.name, Averaged(posterior_average(route)).means())
 
     def run(self, responses: list[np.ndarray], seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         estimates, doubts, found = [], [], None
@@ -202,7 +197,7 @@ class _Stair:
                 fit = Fit(problem, self._solve(problem, options), options)
             except FitError as error:
                 raise FitError(
-                    f"On one of the simulated tables {stair_title(self.stair)} has no answer, so "
+                    f"On one of the simulated tables {self.stair.title} has no answer, so "
                     f"it has no risk. {error}"
                 ) from error
             found = found or fit.target(self.name, self.kind)
@@ -215,7 +210,7 @@ class _Stair:
         bound = self.simulator.bound
         item = bound.spec.observed[0]
         if (
-            self.stair != "ml2"
+            not self.stair.maximises_evidence
             or self.options != Options(seed=0)
             or not isinstance(item.response, Col)
         ):

@@ -24,7 +24,7 @@ def require_fit(fit: Any, caller: str) -> None:
 
 def is_known(fit: Fit, quantity: Quantity) -> np.ndarray:
     """False for the groups that stair 1 knows nothing about, whose answers are NaN."""
-    if fit.stair != "ml":
+    if fit.step.pools:
         return np.ones(quantity.frame.size, bool)
     return ~np.isnan(fit.at_point(quantity))
 

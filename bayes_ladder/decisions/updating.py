@@ -45,8 +45,8 @@ def update(fit: Fit, table: Any, *, encoding: str | None = None) -> Fit:
         if old.layout.start(part) in solution.limits
     }
     frozen = _frozen_distribution(fit, problem)
-    if fit.stair in ("ml", "map"):
-        found = problem.modes(fit.stair).solution()
+    if fit.step.maximises_theta:
+        found = problem.modes(fit.step).solution()
         status = "boundary" if limits and found.status == "converged" else found.status
         found = replace(
             found, limits=limits | found.limits, status=status, notes=(*found.notes, _NOTE)
@@ -55,11 +55,11 @@ def update(fit: Fit, table: Any, *, encoding: str | None = None) -> Fit:
         route = problem.routes.get(fit.route if fit.route != "none" else "auto")
         with np.errstate(all="ignore"):
             vector = np.append(eta, np.full(bound.layout.size - len(eta), np.nan))
-            evidence = None if fit.stair == "bayes" else route.evaluate(eta)[0]
-            vector = vector if fit.stair == "bayes" else route.centre(eta)
+            evidence = None if fit.step.samples else route.evaluate(eta)[0]
+            vector = vector if fit.step.samples else route.centre(eta)
         kept = tuple(dict.fromkeys((*solution.notes, _NOTE)))
         found = Solution(
-            fit.stair,
+            fit.step,
             route.name,
             vector,
             fit.status,
@@ -104,7 +104,7 @@ def _frozen_distribution(fit: Fit, problem: Problem) -> dict[str, Any]:
     count = posterior.count or 4000
     batches = posterior.batches(count, np.random.default_rng(0))
     cloud = np.concatenate([_carried(batch, old, new) for batch in batches])
-    if fit.stair in ("ml", "map") or not cloud.size:
+    if fit.step.maximises_theta or not cloud.size:
         return dict(zip(names, (cloud[:1], np.ones(1), cloud, None)))
     affordable = max(affordable_nodes(fit.problem.routes.get("auto")), 128)
     return dict(zip(names, (*thinned(problem.routes.get("auto"), cloud, affordable), cloud, None)))

@@ -1,133 +1,23 @@
 """The distribution of η that intervals average over, and its peak, which samplers start from."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayes_ladder.density.covariances import InformationWeight, free_covariances
-from bayes_ladder.density.hyper_prior import HyperPrior, lkj_terms
+from bayes_ladder import budgets
+from bayes_ladder.density.hyper_prior import HyperPrior
 from bayes_ladder.errors import FitError
-from bayes_ladder.families.distributions import distribution
 from bayes_ladder.inference.objective import Objective, Weight
-from bayes_ladder.inference.search import CHEAP, maximise
+from bayes_ladder.inference.reference import Reference
+from bayes_ladder.inference.search import maximise
 from bayes_ladder.numerics.space import FAR
 from bayes_ladder.numerics.transport import Improper, Student, Transport, even_scores, normal_rule
 from bayes_ladder.routes.guess import neutral
 from bayes_ladder.routes.route import Route
-from bayes_ladder.spec.algebra import Element, weights
+from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.roles import evidence_hypers
-
-# Nanoseconds, by the routes' own estimates, that one average may cost.
-_BUDGET = 5e8
-
-
-class Reference:
-    """Stair 3's weight on η: dτ²/(s² + τ²) for each spread, where s² is the median sampling
-    variance; flat in locations and correlations, and in the log of a noise or a mean rate.
-    A correlated block has the `InformationWeight`. Any other Hyper keeps its own prior."""
-
-    def __init__(self, route: Route, eta: np.ndarray) -> None:
-        bound, layout = route.bound, route.layout
-        self.blocks = list(_block_weights(route, eta))
-        joint = {place for block in self.blocks for place in block.places.all.tolist()}
-        spreads = [spread for spread in route.spreads if spread.index not in joint]
-        self.at = np.array([s.index for s in spreads], int)
-        self.power = np.array([s.power for s in spreads])
-        self.log_noise = np.log(
-            [np.median([route.sampling_variance(eta, m) for m in s.members[:50]]) for s in spreads]
-        )
-        partners = [s for s in spreads if s.partner is not None]
-        self.betas = (
-            np.array(
-                [
-                    (s.index, s.partner)
-                    for s in partners
-                    if bound.priors[s.members[0]].name == "Beta"
-                ],
-                int,
-            )
-            .reshape(-1, 2)
-            .T
-        )
-        logs, flats = {*self.at, *(s.partner or 0 for s in partners)}, set(route.absorbed)
-        exprs = [parts.predictor for parts in bound.links if parts]
-        for used in (*(bound.priors.get(part) for part in layout.theta), *bound.likelihoods):
-            if used is not None:
-                exprs += filter(None, [used.mean, used.usual.get(used.family.location or "mu")])
-        located = {part for expr in exprs for part in weights(expr)}
-        noises = {like.usual.get(like.family.scale or "") for like in bound.likelihoods if like}
-        self.exponents, own = np.zeros(layout.n_eta), list[Element]()
-        for part in evidence_hypers(bound):
-            place, support = layout.start(part), bound.spec.supports[part.name]
-            improper = not bound.spec.variables[part.name].prior.family.proper
-            if place in joint:
-                continue
-            if part.name in layout.matrices:
-                size = len(layout.matrices[part.name].members)
-                self.exponents[place] = lkj_terms(distribution("LKJCorr", 1), size, True)[0][
-                    part.index
-                ]
-            elif (
-                support[0] >= 0
-                and support[1] == np.inf
-                and (part in noises or part in located or improper)
-            ):
-                logs.add(place)
-            elif place not in logs | flats and part not in located and part not in noises:
-                own.append(part)
-        self.logs, self.partials = np.array(sorted(logs), int), np.flatnonzero(self.exponents)
-        self.prior = HyperPrior(bound, own, as_partials=True)
-
-    def _value(self, eta: np.ndarray) -> np.ndarray:
-        partials, (a, b) = eta[..., self.partials], (eta[..., side] for side in self.betas)
-        return (
-            np.log1p(-(partials**2)) @ self.exponents[self.partials]
-            - np.logaddexp(0, self.log_noise - self.power * np.log(self._spreads(eta))).sum(axis=-1)
-            - np.log(eta[..., self.logs]).sum(axis=-1)
-            + np.log(a / (a + b) * b / (a + b)).sum(axis=-1)
-        )
-
-    def _spreads(self, eta: np.ndarray) -> np.ndarray:
-        """A Beta's concentration is the sum of its two shapes."""
-        if not self.betas.size:
-            return eta[..., self.at]
-        summed = eta.copy()
-        summed[..., self.betas[0]] += eta[..., self.betas[1]]
-        return summed[..., self.at]
-
-    def many(self, etas: np.ndarray) -> np.ndarray:
-        return sum((x.many(etas) for x in self.blocks), self._value(etas) + self.prior.many(etas))
-
-    def __call__(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = self.prior(eta)
-        spreads, own = self._spreads(eta), np.zeros(len(eta))
-        own[self.at] = (
-            self.power / spreads / (1 + np.exp(self.power * np.log(spreads) - self.log_noise))
-        )
-        first, second = self.betas
-        own[second] = own[first]
-        for side in self.betas:
-            own[side] += 1 / eta[side] - 2 / (eta[first] + eta[second])
-        own[self.logs] -= 1 / eta[self.logs]
-        own[self.partials] -= (
-            2 * (self.exponents * eta)[self.partials] / (1 - eta[self.partials] ** 2)
-        )
-        value += sum(block.add(eta, own) for block in self.blocks)
-        return value + self._value(eta), gradient + own
-
-
-def _block_weights(route: Route, eta: np.ndarray) -> Iterator[InformationWeight]:
-    """A typical group has the mean group's kind of information, and the median amount of it."""
-    for places in free_covariances(route.bound).values():
-        own = route.own_information(eta, places.members)
-        mean = own.mean(axis=0)
-        with contextlib.suppress(np.linalg.LinAlgError):  # some effect meets no row
-            amounts = np.einsum("ab,cab->c", np.linalg.inv(mean), own) / len(mean)
-            yield InformationWeight(places, mean * np.median(amounts[amounts > 0]))
 
 
 class Average:
@@ -151,7 +41,7 @@ class Average:
         stray = ~search.active | (search.bounded & (np.diag(search.covariance) > 1e4))
         if stray.any() or not (search.converged or route.name == "laplace"):
             raise Improper(int(np.argmax(stray if stray.any() else np.diag(search.covariance))))
-        if route.work >= CHEAP and len(search.x) <= 12:
+        if route.work >= budgets.CHEAP_EVALUATION and len(search.x) <= 12:
             with np.errstate(all="ignore"):
                 search.measure()
         self.mode, self.covariance = search.x, search.covariance
@@ -173,7 +63,7 @@ class Average:
                 self.covariance,
                 spreads,
                 objective.space.bounded,
-                4 * _BUDGET / self.route.work,
+                budgets.MAPPING / self.route.work,
             )
 
     def etas(self, xs: np.ndarray) -> np.ndarray:
@@ -217,7 +107,9 @@ class Average:
 
     def _affordable(self, share: float, most: int, least: int = 1) -> int:
         """The power of two of evaluations that this share of the budget buys."""
-        return 2 ** int(np.log2(np.clip(share * _BUDGET / self.route.batch_work, least, most)))
+        return 2 ** int(
+            np.log2(np.clip(share * budgets.AVERAGING / self.route.batch_work, least, most))
+        )
 
     def _even(self, count: int) -> tuple[np.ndarray, Any]:
         if self._repair is not None:
@@ -270,7 +162,7 @@ class Cloud:
 
 
 def affordable_nodes(route: Route) -> float:
-    return _BUDGET / (max(route.work, route.draw_work) + route.law_work)
+    return budgets.AVERAGING / (max(route.work, route.draw_work) + route.law_work)
 
 
 def _proper(average: Average) -> Average:

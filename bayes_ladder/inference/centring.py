@@ -17,7 +17,7 @@ from bayes_ladder.routes.choose import EXACT, Routes
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element, content, weights
-from bayes_ladder.stairs.builders import Centring
+from bayes_ladder.stairs.emitted import Centring
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,11 @@ from bayes_ladder.routes.route import Spread, direct
 from bayes_ladder.spec.algebra import Element, weights
 
 
+def with_flat_priors(bound: Bound) -> list[Element]:
+    parts, variables = bound.layout.eta + bound.layout.theta, bound.spec.variables
+    return [part for part in parts if not variables[part.name].prior.family.proper]
+
+
 def informed_levels(bound: Bound, part: Element) -> int:
     by, count = part.by, bound.layout.levels(part.by)
     if not by or all(frame is bound.everything for frame in bound.frames):

@@ -8,7 +8,7 @@ import pymc as pm
 from pytensor.compile.mode import Mode
 
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.stairs.builders import Emitted
+from bayes_ladder.stairs.emitted import Emitted
 
 # A graph that is run a few times repays neither compiling nor rewriting.
 _AS_WRITTEN = Mode("py", None)

@@ -15,15 +15,15 @@ from bayes_ladder.inference.diagnostics import MOST_DIVERGENT
 from bayes_ladder.inference.sampler import (
     Stats,
     cautions,
-    judged,
+    diagnosed_solution,
     refuse_too_many,
     run_nuts,
-    with_care,
+    with_smaller_steps,
 )
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.progress import progress
-from bayes_ladder.stairs.builders import Emitted
+from bayes_ladder.stairs.emitted import Emitted
 
 # Compiled models whose data can be replaced, by their structure.
 _reusable: OrderedDict[Any, Any] = OrderedDict()
@@ -50,8 +50,8 @@ def sample_joint(emitted: Emitted, starts: np.ndarray, options: Options) -> Solu
         values, stats = run_nuts(compiled, options, options.tune or 500, accept, names)
         return np.concatenate(values, axis=-1), stats
 
-    draws, stats = with_care(run, options, MOST_DIVERGENT / 5)
-    return judged(
+    draws, stats = with_smaller_steps(run, options, MOST_DIVERGENT / 5)
+    return diagnosed_solution(
         "none", draws.mean(axis=(0, 1)), draws, draws, layout.n_eta, stats, cautions(emitted.bound)
     )
 

@@ -20,6 +20,7 @@ from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.laplace import best_of_many, eager, first_vector
 from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import Element, weights
+from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values
 
 # Relative to the data's own curvature: small enough to converge in a step or two, and large
@@ -38,7 +39,7 @@ class JointModes:
     """Where only sums are identified, a slight ridge on the effects picks the smallest ones."""
 
     def __init__(
-        self, bound: Bound, stair: str, steps: int, separation: Separation | None = None
+        self, bound: Bound, stair: Stair, steps: int, separation: Separation | None = None
     ) -> None:
         self.whole, self.separation = bound, separation
         bound = bound if separation is None else separation.rest
@@ -47,12 +48,12 @@ class JointModes:
         self.unpenalised = [
             p
             for p in self.parts
-            if stair == "ml" or not bound.spec.variables[p.name].prior.family.proper
+            if not stair.pools or not bound.spec.variables[p.name].prior.family.proper
         ]
-        if stair == "map" or not bound.frames[0].size:
+        if stair.pools or not bound.frames[0].size:
             refuse_separation(self.whole, self.unpenalised)
         self.joint = joint = Joint(
-            bound, self.parts, self.parts if stair == "map" else (), measure=False
+            bound, self.parts, self.parts if stair.pools else (), measure=False
         )
         held, eta = held_values(bound, stair), rough_guess(bound)
         self.dropped = np.ones(self.layout.size, bool)
@@ -222,9 +223,9 @@ class JointModes:
         self.first = self.start.copy()
         with np.errstate(all="ignore"):
             top = self._climb(self.start.copy())
-            if self.joint.row_terms is None and self.stair == "map":  # a network has many peaks
+            if self.joint.row_terms is None and self.stair.pools:  # a network has many peaks
                 held, eta = (
-                    held_values(self.bound, "map"),
+                    held_values(self.bound, self.stair),
                     eager(self.bound, rough_guess(self.bound)),
                 )
                 start = np.nan_to_num(first_vector(self.joint, np.where(np.isnan(held), eta, held)))

@@ -19,6 +19,7 @@ from bayes_ladder.numerics.space import FAR, Space
 from bayes_ladder.routes.conjugate import Conjugate
 from bayes_ladder.routes.pairs import NormalPair
 from bayes_ladder.routes.route import HyperMap, direct
+from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import free_hypers, held_values
 
 # The mean and spread that make each conjugate prior flat in θ.
@@ -32,18 +33,18 @@ def has_closed_modes(route: Conjugate) -> bool:
 class PairModes:
     """Each θ's objective is the density of a conjugate posterior; only sigma needs a search."""
 
-    def __init__(self, route: Conjugate, stair: str, steps: int) -> None:
+    def __init__(self, route: Conjugate, stair: Stair, steps: int) -> None:
         self.bound, self.stair, self.steps, self.pair = route.bound, stair, steps, route.pair
         self.route = route = copy.copy(route)
         self.held = held_values(self.bound, stair)
-        if stair == "ml":
+        if not stair.pools:
             route.inputs = HyperMap(
                 [*map(Const, _FLAT[type(self.pair).__name__]), route.exprs[2]], route.layout
             )
         free = free_hypers(self.bound)
         #: The place of sigma in η, if it is estimated.
         self.noise = route.layout.start(free[0]) if free else None
-        self.prior = HyperPrior(self.bound, free if stair == "map" else (), False)
+        self.prior = HyperPrior(self.bound, free if stair.uses_hyper_priors else (), False)
         supports = np.array([self.bound.spec.supports[part.name] for part in free]).reshape(-1, 2)
         self.space = Space(*supports.T)
 
@@ -78,7 +79,7 @@ class PairModes:
         lower, upper = self.space.lower[0], self.space.upper[0]
         searches = []
         with np.errstate(all="ignore"):
-            for start in starts[: 1 if self.stair == "ml" else 2]:
+            for start in starts[: 1 if not self.stair.pools else 2]:
                 x = self.space.free(
                     np.array(
                         [start if lower < start < upper else min(lower + size, (lower + upper) / 2)]
@@ -110,7 +111,7 @@ class PairModes:
         law = self.route.law(eta[None], self.route.everyone)
         assert law is not None
         theta = peak(law) if law.index is None else peak(law)[law.index]
-        silent = (self.pair.amount == 0) & (self.stair == "ml")
+        silent = (self.pair.amount == 0) & (not self.stair.pools)
         on_edge = ((theta == law.lower) | (theta == law.upper)) & ~silent
         notes = [boundary_note(self.bound, self.route.theta, on_edge)] if on_edge.any() else []
         limits = {}

@@ -1,4 +1,4 @@
-"""One bound model on any stair: its PyMC model, and its solution."""
+"""What the stairs of one ladder share: the bound model, its routes and its PyMC models."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,50 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from bayes_ladder.errors import FitError, SpecError
-from bayes_ladder.inference import evidence, sampler
+from bayes_ladder.errors import FitError
 from bayes_ladder.inference.pair_modes import PairModes, has_closed_modes
 from bayes_ladder.inference.separation import Separation, find_separation
-from bayes_ladder.inference.solution import Options, Solution, stair_title
+from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.progress import progress
 from bayes_ladder.routes.choose import EXACT, Routes
 from bayes_ladder.routes.conjugate import Conjugate
 from bayes_ladder.routes.route import Route
+from bayes_ladder.stairs.record import ML, Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers
 
 
 class Problem:
-    """Holds what the stairs of one ladder share. PyMC is imported when a model is first emitted."""
+    """Each part is made on first use. PyMC is imported when a model is first emitted."""
 
     def __init__(self, bound: Bound) -> None:
         self.bound, self.routes = bound, Routes(bound)
-        self._modes: dict[str, Any] = {}
-        self._separations: dict[str, Separation | None] = {}
-        self._unseparated: dict[str, Problem] = {}
-        self._models: dict[tuple[str, str], Any] = {}
+        self._modes: dict[Stair, Any] = {}
+        self._separations: dict[Stair, Separation | None] = {}
+        self._unseparated: dict[Stair, Problem] = {}
+        self._models: dict[Any, Any] = {}
 
-    def route(self, stair: str, marginal: str) -> Route | None:
+    def route(self, stair: Stair, marginal: str) -> Route | None:
         """The route that integrates θ on this stair, if any does."""
-        if stair in ("ml", "map"):
+        if stair.maximises_theta:
             if marginal not in ("auto", "none"):
                 self.routes.get(marginal)
             return None
-        if stair == "bayes" and marginal in ("auto", "none"):
+        if stair.samples and marginal in ("auto", "none"):
             return self.routes.first(EXACT) if marginal == "auto" else None
         return self.routes.get(marginal)
 
-    def separation(self, stair: str) -> Separation | None:
+    def separation(self, stair: Stair) -> Separation | None:
         """What is infinite on the stairs that give the coefficients no priors."""
-        if stair not in ("ml", "ml2") or self.bound.frozen is not None:
+        if stair.uses_hyper_priors or self.bound.frozen is not None:
             return None
         if stair not in self._separations:
             parts = free_hypers(self.bound)
-            parts += estimated_params(self.bound, stair) if stair == "ml" else []
+            parts += estimated_params(self.bound, stair) if stair.maximises_theta else []
             self._separations[stair] = find_separation(self.bound, parts)
         return self._separations[stair]
 
-    def unseparated(self, stair: str) -> "Problem":
+    def unseparated(self, stair: Stair) -> "Problem":
         """The problem on the rows that this stair does not predict perfectly."""
         found = self.separation(stair)
         if found is None:
@@ -71,21 +70,17 @@ class Problem:
 
         return pilot(self.routes)
 
-    def emit(self, stair: str, route: Route | None) -> Any:
-        from bayes_ladder.stairs import builders
+    def emit(self, stair: Stair, route: Route | None, reusable: bool = False) -> Any:
+        """The stair's PyMC model. In a `reusable` one, the table's numbers can be replaced."""
+        from bayes_ladder.stairs.builders import emit
 
-        key = stair, route.name if route else "none"
+        key = stair, route and route.name, reusable
         if key not in self._models:
-            if stair in ("ml", "map"):
-                emitted = (builders.ml if stair == "ml" else builders.map_)(self.bound)
-            elif stair == "bayes":
-                emitted = builders.bayes(self.bound, route, {} if route else self.pilot.centrings)
-            else:
-                emitted = (builders.ml2 if stair == "ml2" else builders.map2)(self.bound, route)
-            self._models[key] = emitted
+            centrings = self.pilot.centrings if stair.samples and route is None else {}
+            self._models[key] = emit(self.bound, stair, route, centrings, reusable)
         return self._models[key]
 
-    def modes(self, stair: str, steps: int = Options.max_iterations) -> Any:
+    def modes(self, stair: Stair, steps: int = Options.max_iterations) -> Any:
         if stair not in self._modes:
             route = self.routes.attempt("conjugate")
             if isinstance(route, Conjugate) and has_closed_modes(route):
@@ -107,7 +102,7 @@ class Problem:
             theta = np.where(route.pair.amount > 0, route.pair.raw, np.nan)
             return np.append(np.full(layout.n_eta, np.nan), theta)[None]
         try:
-            modes = self.modes("ml")
+            modes = self.modes(ML)
             solution = modes.solution()
         except FitError:
             return None
@@ -116,72 +111,3 @@ class Problem:
             if part.by:
                 vector[layout.positions(part)[modes.undetermined(part)]] = np.nan
         return self.towards_limits(replace(solution, vector=vector))
-
-    def solve(self, stair: str, options: Options, through_pymc: bool = True) -> Solution:
-        """Without `through_pymc`, stairs 1 to 4 search the same objective but emit no model, and
-        stair 5 reuses a joint model compiled for earlier data of the same shape."""
-        with np.errstate(all="ignore"):  # searches stray far, and test what they get
-            return self._solve(stair, options, through_pymc)
-
-    def _solve(self, stair: str, options: Options, through_pymc: bool) -> Solution:
-        if stair == "bayes":
-            return self._sample(options, reusable=not through_pymc)
-        if options.method != "nuts":
-            raise SpecError(
-                f"method={options.method!r} belongs to stair 5, not {stair_title(stair)}."
-            )
-        with progress(f"Fitting {stair_title(stair)}"):
-            route = self.route(stair, options.marginal)
-            if route is None:
-                return self._maximise(stair, options, through_pymc)
-            if found := self.separation(stair):
-                return found.at_limit(self._on_other_rows(found, route, options))
-            emit = (lambda: self.emit(stair, route)) if through_pymc else None
-            return evidence.solve(route, stair, options.max_iterations, emit)
-
-    def _on_other_rows(self, found: Separation, route: Route, options: Options) -> Solution:
-        """Stair 3 on the rows that are not separated."""
-        if found.rest.frames[0].size:
-            rest = self.unseparated("ml2").routes.get(route.name)
-            return evidence.solve(rest, "ml2", options.max_iterations, None, found.held)
-        layout = self.bound.layout
-        vector = np.append(route.starts()[0], np.zeros(layout.size - layout.n_eta))
-        unknown = dict.fromkeys(range(layout.n_eta), np.nan)
-        note = "Every row is predicted perfectly, so nothing else can be estimated."
-        return Solution("ml2", route.name, vector, notes=(note,), limits=unknown, log_evidence=0.0)
-
-    def _maximise(self, stair: str, options: Options, through_pymc: bool) -> Solution:
-        modes = self.modes(stair, options.max_iterations)
-        solution = modes.solution()
-        smooth = (
-            solution.status == "converged"
-            and not solution.limits
-            and getattr(modes, "penalty", None) is None
-        )
-        if not (through_pymc and smooth):
-            return solution
-        from bayes_ladder.inference.find_map import find_map
-
-        return modes.audited(solution, lambda vector: find_map(self.emit(stair, None), vector))
-
-    def _sample(self, options: Options, reusable: bool) -> Solution:
-        if options.method != "nuts":
-            from bayes_ladder.inference.approximations.methods import approximate
-
-            return approximate(self, options)
-        route = self.route("bayes", options.marginal)
-        if route is None:
-            sampler.cautions(self.bound)
-            from bayes_ladder.inference.joint_sampler import sample_joint
-            from bayes_ladder.stairs import builders
-
-            if reusable:
-                emitted = builders.bayes(self.bound, None, self.pilot.centrings, data={})
-            return sample_joint(
-                emitted if reusable else self.emit("bayes", None), self.pilot.vectors, options
-            )
-        solution = sampler.sample_marginal(route, options)
-        if route.exact:
-            return solution
-        note = "These are draws from Laplace's approximation to the marginal, as asked."
-        return replace(solution, notes=(*solution.notes, note))

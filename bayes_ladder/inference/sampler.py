@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ladder import budgets
 from bayes_ladder.errors import FitError
 from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.averaging import Average, posterior_average
@@ -17,27 +18,24 @@ from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.threads import one_blas_thread
 from bayes_ladder.progress import progress
 from bayes_ladder.routes.route import Route, spreads_of
+from bayes_ladder.stairs.record import BAYES
 
-#: The most draws × values that are ever held at once: 1.6 GB.
-MAX_VALUES = 200_000_000
 _STATS = ("diverging", "energy", "depth", "n_steps", "step_size", "logp", "mean_tree_accept")
 Stats = dict[str, np.ndarray]
 
 
 def refuse_too_many(count: int, size: int, remedy: str) -> None:
-    if count * size > MAX_VALUES:
+    if count * size > budgets.MOST_VALUES:
         raise FitError(
             f"{count:,} draws of {size:,} values would take {count * size * 8 / 2**30:.1f} GiB, "
-            f"and the limit is {MAX_VALUES:,} values. {remedy}"
+            f"and the limit is {budgets.MOST_VALUES:,} values. {remedy}"
         )
 
 
 def cautions(bound: Bound) -> list[str]:
     """Refuse a posterior that is provably improper; say where the priors alone decide."""
     layout, spreads = bound.layout, spreads_of(bound)
-    flat = [
-        p for p in layout.eta + layout.theta if not bound.spec.variables[p.name].prior.family.proper
-    ]
+    flat = degenerate.with_flat_priors(bound)
     refuse_separation(bound, flat)
     for spread in spreads:
         part = layout.eta[spread.index]
@@ -105,7 +103,7 @@ def run_nuts(
     }
 
 
-def with_care(
+def with_smaller_steps(
     run: Callable[[float], tuple[np.ndarray, Stats]], options: Options, allowed: float
 ) -> tuple[np.ndarray, Stats]:
     """Take smaller steps until at most the `allowed` share of draws diverge."""
@@ -116,7 +114,7 @@ def with_care(
     return draws, stats
 
 
-def judged(
+def diagnosed_solution(
     route: str,
     vector: np.ndarray,
     draws: np.ndarray,
@@ -129,7 +127,7 @@ def judged(
     reasons = doubts(found, draws.shape[0] * draws.shape[1])
     status = "unreliable" if reasons else "converged"
     return Solution(
-        "bayes",
+        BAYES,
         route,
         vector,
         status,
@@ -148,8 +146,10 @@ def sample_marginal(route: Route, options: Options) -> Solution:
     xs: np.ndarray = np.empty((options.chains, options.draws, 0))
     stats: Stats = {}
     if size:
-        xs, stats = with_care(
-            _whitened(average, options), options, 0.0 if route.work < 3e5 else MOST_DIVERGENT / 5
+        xs, stats = with_smaller_steps(
+            _whitened(average, options),
+            options,
+            0.0 if route.work < budgets.TRIVIAL_EVALUATION else MOST_DIVERGENT / 5,
         )
     else:
         notes.append("No Hyper needs sampling, so the draws are exact and independent.")
@@ -158,7 +158,7 @@ def sample_marginal(route: Route, options: Options) -> Solution:
         etas.mean(axis=(0, 1)), np.full(route.layout.size - route.layout.n_eta, np.nan)
     )
     vector[list(average.route.absorbed)] = np.nan
-    return judged(route.name, vector, etas, xs, size, stats, notes)
+    return diagnosed_solution(route.name, vector, etas, xs, size, stats, notes)
 
 
 def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.ndarray, Stats]]:
@@ -186,11 +186,18 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
     def run(accept: float) -> tuple[np.ndarray, Stats]:
         # Threads only queue for the interpreter unless the kernels, which release it, dominate.
         threads = options.cores or (
-            None if objective.route.name == "gaussian" and objective.route.work > 2e5 else 1
+            None
+            if objective.route.name == "gaussian"
+            and objective.route.work > budgets.INTERPRETED_EVALUATION
+            else 1
         )
         threads = threads if objective.route.name in ("conjugate", "gaussian") else 1
         settings = dataclasses.replace(options, cores=threads)
-        with one_blas_thread() if threads != 1 or objective.route.work < 3e6 else nullcontext():
+        with (
+            one_blas_thread()
+            if threads != 1 or objective.route.work < budgets.CHEAP_EVALUATION
+            else nullcontext()
+        ):
             (z,), stats = run_nuts(
                 compiled, settings, options.tune or 150 + 10 * size, accept, ["z"]
             )

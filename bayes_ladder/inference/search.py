@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayes_ladder import budgets
 from bayes_ladder.errors import FitError
+from bayes_ladder.inference.cholesky_chart import CholeskyChart
 from bayes_ladder.inference.objective import Objective
-from bayes_ladder.model.layout import correlation_matrix
+from bayes_ladder.inference.ridges import measure_spreads
 from bayes_ladder.model.rules import known_error
 from bayes_ladder.numerics.optimise import Search
 
-# Below this cost of one evaluation, every optimum is confirmed with a measured Hessian.
-CHEAP = 3e6
 _NEARLY_THERE = 1e-4
 Handover = Callable[[Search], None]
 
@@ -32,108 +32,40 @@ def _begin(objective: Objective, x: np.ndarray, steps: int) -> Search:
     return search
 
 
-class _CholeskyChart:
-    """Each correlated block's spreads and correlations, as the Cholesky factor of its covariance.
-
-    In those coordinates a singular covariance is an ordinary stationary point, and a spread at
-    zero cannot trap the search with the wrong sign of a correlation.
-    """
-
-    def __init__(self, objective: Objective) -> None:
-        self.objective, self.blocks = objective, []
-        layout, place = objective.route.layout, objective.place
-        owners = {
-            spread.members[0]: place[spread.index]
-            for spread in objective.spreads
-            if spread.power == 2 and len(spread.members) == 1
-            and objective.space.lower[place[spread.index]] == 0
-            and objective.space.upper[place[spread.index]] == np.inf
-        }  # fmt: skip
-        for name, block in layout.matrices.items():
-            partials = [place.get(index) for index in range(layout.n_eta)[layout.spans[name]]]
-            if set(block.members) <= owners.keys() and None not in partials:
-                places = np.diag([owners[member] for member in block.members])
-                places[np.tril_indices(len(places), -1)] = partials
-                self.blocks.append(places)
-
-    def enter(self, x: np.ndarray) -> np.ndarray:
-        y = x.copy()
-        for places in self.blocks:
-            below, lower = np.tril_indices(len(places), -1), np.tril_indices(len(places))
-            matrix = correlation_matrix(np.tanh(x[places[below]] / 2), len(places))
-            factor = np.linalg.cholesky(matrix + 1e-14 * np.eye(len(places)))
-            y[places[lower]] = (np.exp(x[np.diag(places)])[:, None] * factor)[lower]
-        return y
-
-    def leave(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The objective's coordinates, and their Jacobian by complex steps."""
-        step = 1e-20 * (np.abs(y) + 1e-100)
-        x = y + 1j * np.diag(step)
-        for places in self.blocks:
-            below = np.tril_indices(len(places), -1)
-            factor = np.tril(x[:, places]) * np.where(y[np.diag(places)] < 0, -1.0, 1.0)
-            remaining = np.sqrt(np.cumsum(factor[..., ::-1] ** 2, axis=-1)[..., ::-1] + 1e-250)
-            x[:, np.diag(places)] = np.log(remaining[..., 0])
-            x[:, places[below]] = 2 * np.arcsinh(
-                factor[:, below[0], below[1]] / remaining[:, below[0], below[1] + 1]
-            )
-        return np.clip(x[0].real, self.objective.floor, self.objective.ceiling), x.imag.T / step
-
-    def __call__(self, y: np.ndarray) -> tuple[float, np.ndarray]:
-        x, jacobian = self.leave(y)
-        value, gradient = self.objective(x)
-        return value, gradient @ jacobian
-
-    def climb(self, search: Search) -> Search:
-        """Carry a search to the top in this chart, and hand it back there."""
-        floor, ceiling = self.objective.floor.copy(), self.objective.ceiling.copy()
-        for places in self.blocks:
-            inside = places[np.tril_indices(len(places))]
-            floor[inside], ceiling[inside] = -np.inf, np.inf
-        y = self.enter(search.x)
-        inner = Search(self, y, floor, ceiling, search.steps_left, 1e-10)
-        inverse = np.linalg.inv(self.leave(y)[1])
-        inner.covariance = inverse @ search.covariance @ inverse.T
-        inner.finish(self.objective.resting, self.objective.route.work < CHEAP)
-        outer = Search(
-            self.objective,
-            self.leave(inner.x)[0],
-            search.floor,
-            search.ceiling,
-            inner.steps_left,
-            search.tolerance,
-        )
-        outer.began = search.began
-        outer.covariance = np.diag(np.where(outer.bounded, 1.0, inner.units**2))
-        outer.measure()
-        return outer if outer.value >= search.value else search
-
-
 def _finish(objective: Objective, search: Search, handover: Handover | None = None) -> Search:
-    thorough = objective.route.work < CHEAP
+    """Carry a search to its top, and leave it with a measured curvature."""
+    is_cheap = objective.route.work < budgets.CHEAP_EVALUATION
     search.ascend()
+    if not is_cheap:
+        measure_spreads(search)
     if handover is not None:
         handover(search)
-    search.tolerance = 1e-13 if thorough else 2e-7
-    search.finish(objective.resting, thorough)
-    chart = _CholeskyChart(objective)
-    inside = [at for places in chart.blocks for at in places[np.tril_indices(len(places))]]
-    doubtful = (
-        not search.converged
-        or not search.active[inside].all()
-        or (np.diag(search.covariance)[inside] > 4).any()
-    )
-    if inside and doubtful and not objective.measure and search.steps_left > 0:
-        x = objective.coordinates(objective.route.starts()[0])
-        rival = chart.climb(_begin(objective, x, search.steps_left))
-        rival.tolerance = search.tolerance
-        rival.finish(objective.resting, thorough)
-        if rival.value > search.value + 100 * search.noise or not search.converged:
-            search = rival
+    search.tolerance = 1e-13 if is_cheap else 2e-7
+    search.finish(objective.resting, is_cheap)
+    search = _past_singularities(objective, search, is_cheap)
     while objective.route.refine(objective.eta(search.x)):
         search.value, search.gradient = objective(search.x)
         search.finish(objective.resting, False)
     return search
+
+
+def _past_singularities(objective: Objective, search: Search, is_cheap: bool) -> Search:
+    """Search again in the Cholesky chart if a covariance ended on or near an edge."""
+    chart = CholeskyChart(objective)
+    inside = [at for places in chart.blocks for at in places[np.tril_indices(len(places))]]
+    is_loose = not search.active[inside].all() or (np.diag(search.covariance)[inside] > 4).any()
+    is_doubtful = is_loose or not search.converged
+    if not (inside and is_doubtful) or objective.measure or search.steps_left <= 0:
+        return search
+    x = objective.coordinates(objective.route.starts()[0])
+    rival = chart.climb(_begin(objective, x, search.steps_left))
+    rival.tolerance = search.tolerance
+    rival.finish(objective.resting, is_cheap)
+    return rival if _is_higher(rival, search) else search
+
+
+def _is_higher(rival: Search, best: Search) -> bool:
+    return rival.value > best.value + 100 * best.noise or not best.converged
 
 
 def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> list[np.ndarray]:
@@ -142,7 +74,7 @@ def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> li
     loose = (np.diag(search.covariance) > 0.1) | ~search.active
     uneven = like is not None and known_error(like) is not None
     if (
-        objective.route.work > CHEAP
+        objective.route.work > budgets.CHEAP_EVALUATION
         or objective.measure
         or not (uneven or (loose & objective.is_spread).any())
     ):
@@ -172,47 +104,17 @@ def maximise(
                 "log, square root or division that fails at typical values, or set `nominal`."
             )
         best = _finish(objective, searches[0], handover)
-        searches = searches[1:] + [
-            _begin(objective, x, steps) for x in _other_starts(objective, best, points[0])
-        ]
-        for search in searches:
-            if search.is_finite:
-                search.ascend()
-                if (
-                    search.value > best.value + 1e-6
-                    or not best.converged
-                    or np.abs(search.x - best.x).max() > 0.5
-                ):
-                    rival = _finish(objective, search)
-                    if rival.converged and (
-                        rival.value > best.value + 100 * best.noise or not best.converged
-                    ):
-                        best = rival
+        others = [_begin(objective, x, steps) for x in _other_starts(objective, best, points[0])]
+        for search in searches[1:] + [other for other in others if other.is_finite]:
+            best = _better(objective, search, best)
     return best
 
 
-def unidentified(objective: Objective, search: Search) -> np.ndarray:
-    """The coordinates that can move together along a ridge at no cost."""
-    found = np.zeros(len(search.x), bool)
-    active = np.flatnonzero(search.active)
-    if len(active) < 2 or objective.route.work > CHEAP:
-        return found
-    variances = np.diag(search.covariance)[active]
-    block = search.covariance[active][:, active] / np.sqrt(np.outer(variances, variances))
-    tied = np.diag(np.linalg.pinv(block, rcond=1e-15, hermitian=True)) > 200
-    for at in active[tied | (search.bounded[active] & (variances > 20))][:3]:
-        x = search.x.copy()
-        x[at] -= (
-            0.5
-            if search.bounded[at]
-            else max(np.sqrt(search.covariance[at, at]) / 1e3, 1e-3 * abs(x[at]))
-        )
-        probe = Search(objective, x, search.floor, search.ceiling, 60, 1e-14)
-        probe.covariance, probe.idle = search.covariance.copy(), ~search.active
-        probe.idle[at] = True
-        with np.errstate(all="ignore"):
-            probe.measure()
-            probe.ascend()
-        if abs(probe.value - search.value) < 1e-9 + 10 * search.noise:
-            return np.abs(probe.x - search.x) > 1e-3 * abs(x[at] - search.x[at])
-    return found
+def _better(objective: Objective, search: Search, best: Search) -> Search:
+    """Finish another search only if it leads somewhere else."""
+    search.ascend()
+    is_elsewhere = search.value > best.value + 1e-6 or np.abs(search.x - best.x).max() > 0.5
+    if best.converged and not is_elsewhere:
+        return best
+    rival = _finish(objective, search)
+    return rival if rival.converged and _is_higher(rival, best) else best

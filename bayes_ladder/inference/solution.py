@@ -1,32 +1,14 @@
-"""The names of the stairs, what a caller can ask of one, and what it returns."""
+"""What a caller can ask of a stair, and what it returns."""
 
-import numbers
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bayes_ladder.errors import SpecError, listed
+from bayes_ladder.stairs.record import Stair, is_whole
 
-STAIRS = ("ml", "map", "ml2", "map2", "bayes")
-TITLES = dict(zip(STAIRS, ("ML", "MAP", "ML-II", "MAP-II", "full Bayes")))
 METHODS = ("nuts", "laplace", "advi", "ep", "smc")
-
-
-def is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
-def stair_name(stair: str | int) -> str:
-    if is_whole(stair) and 1 <= int(stair) <= len(STAIRS):
-        return STAIRS[int(stair) - 1]
-    if isinstance(stair, str) and stair.strip().lower() in STAIRS:
-        return stair.strip().lower()
-    raise SpecError(f"There is no stair {stair!r}. Use 1 to 5, or {listed(STAIRS)}.")
-
-
-def stair_title(stair: str) -> str:
-    return f"stair {STAIRS.index(stair) + 1} ({TITLES[stair]})"
 
 
 @dataclass(frozen=True)
@@ -64,7 +46,7 @@ class Solution:
     distribution of everything ungrouped, and `cloud` is a larger sample, for its own quantiles.
     """
 
-    stair: str
+    stair: Stair
     route: str
     vector: np.ndarray
     status: str = "converged"

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 
 from bayes_ladder.decisions.ranks import rank
 from bayes_ladder.errors import DataError, listed
-from bayes_ladder.inference.solution import STAIRS
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import BLUE, COLOURS, MARKERS, short
 from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.stairs.record import STAIRS
 
 _LEADERS = 15
 _CURVE = ("estimator", "at", "value", "se")
@@ -53,7 +53,7 @@ def risk(curves: pd.DataFrame, *, xlabel: str = "true value", ax: Axes | None = 
     spare = [
         at
         for at in range(len(COLOURS))[::-1]
-        if at >= len(STAIRS) or STAIRS[at] not in estimators.groups
+        if at >= len(STAIRS) or list(STAIRS)[at] not in estimators.groups
     ]
     others = 0
     for estimator, points in estimators:

@@ -11,7 +11,6 @@ from bayes_ladder.density.slots import slotted
 from bayes_ladder.errors import FitError, SpecError
 from bayes_ladder.expressions.tree import Expr, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
 from bayes_ladder.pictures import style
@@ -63,7 +62,7 @@ def group(
     ax.plot(ends, [-0.06, -0.06], color=INK, linewidth=2)
     ax.plot(own["estimate"], -0.06, "o-", color=INK, label="estimate, 90% interval")
     ax.set(xlim=limits, ylim=(-0.12, 1.05), yticks=[0, 0.5, 1])
-    title = f"{title} (n = {own['n']:,.0f}) on {stair_title(fit.stair)}"
+    title = f"{title} (n = {own['n']:,.0f}) on {fit.step.title}"
     axis = f"{short(found.variable.name)}; the curves hold all else at its estimate"
     return style.finish(ax, title, axis, "height, relative to the peak", columns=4)
 
@@ -112,14 +111,14 @@ def _curves(
     for item, like, frame in zip(bound.spec.observed, bound.likelihoods, bound.frames):
         if like is not None and _uses(like, part):
             logs["likelihood"] += log_density(like, item.response, frame)
-    for other, prior in bound.chained_priors.items() if fit.stair != "ml" else ():
+    for other, prior in bound.chained_priors.items() if fit.step.pools else ():
         if other == part or _uses(prior, part):
             # A region learns from the priors of its sites, as a site does from its rows.
             curve = "prior" if other.by == part.by else "likelihood"
             logs[curve] += log_density(prior, other, bound.level_frame(other.by))
     logs["posterior"] = logs["prior"] + logs["likelihood"]
     usable = np.isfinite(x) & np.isfinite(logs["posterior"])
-    shown = ["likelihood"] if fit.stair == "ml" else list(logs)
+    shown = ["likelihood"] if not fit.step.pools else list(logs)
     return x[usable], {
         curve: np.exp(logs[curve][usable] - logs[curve][usable].max())
         for curve in shown

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from bayes_ladder.posterior import fit_page
 from bayes_ladder.checks.check import Check, check
 from bayes_ladder.errors import LadderError
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.pictures import plot, style
 from bayes_ladder.pictures.choice import by_stair
 from bayes_ladder.pictures.spread import spread_names
@@ -29,6 +29,7 @@ from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.posterior.printing import figure, printable
 from bayes_ladder.progress import progress
+from bayes_ladder.stairs.record import BAYES, ML, STAIRS
 from bayes_ladder.tables.atomic import replacing
 
 # Every Param has a table; pictures are drawn for this many, and as many spreads.
@@ -55,14 +56,14 @@ def _render(ladder: Ladder) -> str:
     )
     environment.filters |= {
         "figure": figure, "printable": printable, "stair": style.stair_label, "digest": _digest,
-        "evidence": printing.evidence_line, "unused": printing.unused_priors,
-        "titled": stair_title, "short": style.short,
+        "evidence": fit_page.evidence_line, "unused": fit_page.unused_priors,
+        "titled": lambda name: STAIRS[name].title, "short": style.short,
     }  # fmt: skip
     grouped = [param.name for param in top.spec.params if param.by and param.name in top.names]
     checks = {stair: _checked(fit) for stair, fit in ladder.items()}
     return environment.from_string(page).render(
         css=css, script=script, ladder=ladder, top=top, verdict=ladder.verdict,
-        model=repr(top.spec).splitlines(), pseudo_data=printing.pseudo_data(top),
+        model=repr(top.spec).splitlines(), pseudo_data=fit_page.pseudo_data(top),
         estimates=_estimates(ladder),
         pictures=[_picture(*item) for item in _pictures(ladder, top, grouped)],
         tables=[_group_table(ladder, top, name) for name in grouped],
@@ -98,14 +99,14 @@ def _pictures(ladder: Ladder, top: Fit, grouped: list[str]) -> Iterator[Drawing]
             f"Each stair's estimate of {name}. Where the stairs agree, the cheaper one will do.",
             partial(plot.stairs, ladder, name),
         )
-        if top.stair != "ml":
+        if top.step.pools:
             yield (
                 f"How far pooling moves {name}. Groups with less information move more.",
                 partial(plot.shrinkage, top, name),
             )
     if grouped:
         yield "Bayes' rule for the smallest group.", partial(plot.group, top, None, grouped[0])
-    for name in spread_names(top)[:_PICTURED] if top.stair not in ("ml", "map") else ():
+    for name in spread_names(top)[:_PICTURED] if not top.step.maximises_theta else ():
         yield (
             f"The evidence for each value of {name}. The flatter it is, the less its peak says.",
             partial(plot.evidence, ladder, name),
@@ -115,8 +116,8 @@ def _pictures(ladder: Ladder, top: Fit, grouped: list[str]) -> Iterator[Drawing]
 def _traces(
     ladder: Ladder, checks: dict[str, Check | str], grouped: list[str]
 ) -> Iterator[Drawing]:
-    if "bayes" in ladder:
-        fit, checked = ladder["bayes"], checks["bayes"]
+    if BAYES.name in ladder:
+        fit, checked = ladder[BAYES.name], checks[BAYES.name]
         yield "The chains of stair 5.", partial(plot.trace, fit)
         if grouped and isinstance(checked, Check) and checked.closed_form:
             caption = "Stair 5's draws for the smallest group, against the exact posterior."
@@ -155,7 +156,7 @@ def _group_table(ladder: Ladder, top: Fit, name: str) -> dict[str, Any]:
     columns = {
         "group": [printable(label) for label in best.index],
         "n": best["n"].astype(str).tolist(),
-        **({} if "ml" in tables else {"raw": written(best["raw"])}),
+        **({} if ML.name in tables else {"raw": written(best["raw"])}),
         **{style.stair_label(each): written(table["estimate"]) for each, table in tables.items()},
         "lower": written(best["lower"]),
         "upper": written(best["upper"]),

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import by_stair, labelled, representative
 from bayes_ladder.pictures.style import BLUE, GREY, INK, PLAIN, short
@@ -73,7 +72,7 @@ def shrinkage(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> F
     groups = groups.replace([-np.inf, np.inf], np.nan)
     absent = int(groups["raw"].isna().sum())
     note = f"; {absent:,} with no finite raw estimate" * bool(absent)
-    title = f"Shrinkage on {stair_title(fit.stair)}"
+    title = f"Shrinkage on {fit.step.title}"
     count = f"{len(groups):,} groups{note}"
     if groups["n"].max() <= 1.5 * groups["n"].min():
         _two_columns(ax, groups)

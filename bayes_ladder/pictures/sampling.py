@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from bayes_ladder.checks.check import exact_density
 from bayes_ladder.errors import SpecError
-from bayes_ladder.inference.solution import stair_title
 from bayes_ladder.model.values import Values
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.choice import labelled, representative
@@ -86,7 +85,7 @@ def draws(
     with np.errstate(all="ignore"):
         exact = density(x)
     ax = style.canvas(ax)
-    drawn = f"{len(values):,} draws of {stair_title(fit.stair)}"
+    drawn = f"{len(values):,} draws of {fit.step.title}"
     ax.stairs(heights, edges, fill=True, color=SKY, alpha=0.7, label=drawn)
     ax.plot(x, exact, color=INK, linewidth=1.8, label="exact posterior")
     ax.set_ylim(0, 1.25 * heights.max())  # the exact density may be infinite at an edge

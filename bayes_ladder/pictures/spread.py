@@ -4,17 +4,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayes_ladder import budgets
 from bayes_ladder.errors import FitError, SpecError, listed
 from bayes_ladder.inference.evidence import objective_of
 from bayes_ladder.inference.objective import Objective
 from bayes_ladder.inference.problem import Problem
-from bayes_ladder.inference.search import CHEAP, maximise
+from bayes_ladder.inference.search import maximise
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import INK, RED, short
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.routes.route import Route, spreads_of
+from bayes_ladder.stairs.record import BAYES, ML2, STAIRS
 
 _DEPTH = 6.0
 
@@ -31,7 +33,7 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     Stair 3 is its peak, stair 4 is moved by the prior, and stair 5 is a whole distribution.
     """
     ladder = style.need_ladder(ladder)
-    fits = {stair: ladder[stair] for stair in ("ml2", "map2", "bayes") if stair in ladder}
+    fits = {name: fit for name, fit in ladder.items() if not fit.step.maximises_theta}
     if not fits:
         raise SpecError("The evidence belongs to stairs 3 to 5. Climb at least one of them.")
     first = next(iter(fits.values()))
@@ -52,7 +54,7 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     route = Problem(first.bound).routes.get("auto" if first.route == "none" else first.route)
     points = np.clip(marks[:, 0], low, high)
     even = (np.geomspace if logarithmic else np.linspace)(
-        low, high, 41 if route.work < CHEAP else 13
+        low, high, 41 if route.work < budgets.CHEAP_EVALUATION else 13
     )
     grid = np.union1d(even, points[np.isfinite(points)])
     heights = profile(route, first.eta, spread.index, grid)
@@ -67,12 +69,12 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     for (stair, row), point in zip(rows.items(), points):
         look = style.stair_style(stair)
         beyond = " (off the axis)" * bool(point != row["estimate"])
-        look["label"] += f"{', mean' * (stair == 'bayes')}: {row['estimate']:.3g}{beyond}"
-        size = 11 if stair == "ml2" else 7  # stairs 3 and 4 often coincide
+        look["label"] += f"{', mean' * (STAIRS[stair].samples)}: {row['estimate']:.3g}{beyond}"
+        size = 11 if STAIRS[stair].maximises_evidence else 7  # stairs 3 and 4 often coincide
         height = max(np.interp(point, grid, heights), -_DEPTH)
         ax.plot(point, height, linestyle="none", markersize=size, clip_on=False, zorder=4, **look)
-    if "bayes" in fits:
-        _posterior(ax, fits["bayes"], spread.index, low, high, logarithmic)
+    if BAYES.name in fits:
+        _posterior(ax, fits[BAYES.name], spread.index, low, high, logarithmic)
     if logarithmic:
         style.log_x(ax, low, high)
     ax.set(xlim=(low, high), ylim=(-_DEPTH, 0.4))
@@ -93,7 +95,7 @@ def _window(marks: np.ndarray, logarithmic: bool) -> tuple[float, float]:
 
 def profile(route: Route, start: np.ndarray, index: int, grid: np.ndarray) -> np.ndarray:
     """The highest log evidence with one Hyper held at each value; NaN where none is found."""
-    others = [place for place in objective_of(route, "ml2").moving.tolist() if place != index]
+    others = [place for place in objective_of(route, ML2).moving.tolist() if place != index]
     heights, guess = np.full(len(grid), np.nan), route.starts()[0]
     for at, value in enumerate(grid):
         eta = start.copy()

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.inference.solution import STAIRS, TITLES
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.posterior.printing import printable
+from bayes_ladder.stairs.record import STAIRS
 
 # Okabe and Ito's palette. Marker shapes and dashes repeat what the colours say.
 GREY, ORANGE, SKY, BLUE, RED = "#777777", "#E69F00", "#56B4E9", "#0072B2", "#D55E00"
@@ -65,11 +65,11 @@ def short(label: Any, most: int = 26) -> str:
 
 
 def stair_label(stair: str) -> str:
-    return f"{STAIRS.index(stair) + 1} {TITLES[stair]}"
+    return STAIRS[stair].caption
 
 
 def stair_style(stair: str) -> dict[str, Any]:
-    place = STAIRS.index(stair)
+    place = STAIRS[stair].number - 1
     return {"color": COLOURS[place], "marker": MARKERS[place], "label": stair_label(stair)}
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayes_ladder import budgets
 from bayes_ladder.expressions.tree import is_op, walk
 from bayes_ladder.inference.averaging import Average, affordable_nodes
 from bayes_ladder.inference.solution import Solution
@@ -19,10 +20,6 @@ from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element
 
 Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
-# Values held at once: in one batch of draws, and in the sample behind numerical summaries.
-BATCH, _SAMPLE = 4_000_000, 40_000_000
-# Nanoseconds, by the routes' own estimates, to spend on distinct values of η for draws.
-_DRAWING = 1e9
 
 
 def chance_for(bound: Bound, count: int, seed: int = 0) -> Chance:
@@ -54,12 +51,12 @@ class Posterior(ABC):
         return (batch[:, positions] for batch in self.batches(count, rng))
 
     def _slices(self, count: int) -> Iterator[slice]:
-        step = max(1, BATCH // self.layout.size)
+        step = max(1, budgets.BATCH_VALUES // self.layout.size)
         return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
     @property
     def sample_size(self) -> int:
-        return int(np.clip(_SAMPLE // self.layout.size, 200, self.count or 8000))
+        return int(np.clip(budgets.SAMPLE_VALUES // self.layout.size, 200, self.count or 8000))
 
     @cached_property
     def sample(self) -> np.ndarray:
@@ -138,7 +135,7 @@ class Conditional(Posterior):
         places = np.arange(self.layout.size)[positions]
         if (
             not isinstance(self.route, Conjugate)
-            or (self.layout.size - len(places)) * count < 5 * BATCH
+            or (self.layout.size - len(places)) * count < 5 * budgets.BATCH_VALUES
         ):
             return super().chosen(count, rng, positions)
         etas, is_eta = self.etas(count, rng), places < self.layout.n_eta
@@ -201,7 +198,7 @@ class Frozen(Conditional):
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         etas, weights = self.cloud
-        if count * self.route.draw_work > _DRAWING:
+        if count * self.route.draw_work > budgets.DRAWING:
             return super().etas(count, rng)
         return resample(
             etas, np.full(len(etas), 1 / len(etas)) if weights is None else weights, count, rng
@@ -233,7 +230,7 @@ class Averaged(Conditional):
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         cloud = self.average.cloud
-        distinct = 2 ** int(np.log2(np.clip(_DRAWING / self.route.draw_work, 64, 2**15)))
+        distinct = 2 ** int(np.log2(np.clip(budgets.DRAWING / self.route.draw_work, 64, 2**15)))
         weights = cloud.weights[:distinct]
         return resample(cloud.etas[:distinct], weights / weights.sum(), count, rng)
 

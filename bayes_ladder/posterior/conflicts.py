@@ -19,13 +19,14 @@ from bayes_ladder.routes.choose import EXACT, Routes
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Hyper, Param, variables_in
+from bayes_ladder.stairs.record import ML2, Stair
 
 _MANY_ERRORS = 4.0
 # A prior over more values than this is a penalty, and is meant to overrule.
 _MOST_VALUES = 20
 
 
-def overruling_priors(routes: Routes, stair: str, vector: np.ndarray) -> tuple[str, ...]:
+def overruling_priors(routes: Routes, stair: Stair, vector: np.ndarray) -> tuple[str, ...]:
     """A note for each variable that its prior holds many standard errors from the data."""
     bound = routes.bound
     names = _with_given_priors(bound, stair)
@@ -42,9 +43,9 @@ def overruling_priors(routes: Routes, stair: str, vector: np.ndarray) -> tuple[s
         return ()  # the data alone have no answer, so the priors contradict nothing
 
 
-def _with_given_priors(bound: Bound, stair: str) -> list[str]:
+def _with_given_priors(bound: Bound, stair: Stair) -> list[str]:
     """The ungrouped variables that this stair estimates under a proper prior of the user's."""
-    if stair == "ml" or bound.frozen is not None:
+    if not stair.pools or bound.frozen is not None:
         return []
     return [
         name
@@ -54,8 +55,8 @@ def _with_given_priors(bound: Bound, stair: str) -> list[str]:
         and not bound.declared.variables[name].prior.is_default
         and variable.prior.family.proper
         and bound.layout.widths[name] <= _MOST_VALUES
-        and not (stair == "map" and name in bound.spec.held)
-        and not (stair == "ml2" and isinstance(variable, Hyper))
+        and not (stair.holds_eta and name in bound.spec.held)
+        and not (stair.maximises_evidence and isinstance(variable, Hyper))
         and not (isinstance(variable, Param) and variables_in(*variable.parents))
     ]
 
@@ -74,7 +75,7 @@ def _as_hypers(bound: Bound, names: list[str]) -> Bound:
 
 
 def _notes(route: Route, names: list[str], estimate: np.ndarray) -> tuple[str, ...]:
-    objective, layout = objective_of(route, "ml2"), route.layout
+    objective, layout = objective_of(route, ML2), route.layout
     if not objective.parts:
         return ()
     search = maximise(objective)

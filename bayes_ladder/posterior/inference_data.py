@@ -7,13 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_ladder.model.bound import Bound
-
-_APPROXIMATIONS = {
-    "ml": "the likelihood alone, around its maximum",
-    "map": "the posterior with the Hypers held at their nominal values",
-    "ml2": "θ given η, with η weighted by its likelihood",
-    "map2": "θ given η, with η weighted by its posterior",
-}
+from bayes_ladder.stairs.record import Stair
 
 
 def dataset(
@@ -56,13 +50,15 @@ def row_dimension(bound: Bound, place: int) -> str:
 
 
 def tree(
-    bound: Bound, stair: str, method: str, posterior: xr.Dataset, stats: dict[str, np.ndarray]
+    bound: Bound, stair: Stair, method: str, posterior: xr.Dataset, stats: dict[str, np.ndarray]
 ) -> xr.DataTree:
-    attrs = {"inference_library": "bayes_ladder", "stair": stair, "sample_dims": ["chain", "draw"]}
-    if stair in _APPROXIMATIONS:
-        attrs["approximation"] = (
-            f"Independent draws from {_APPROXIMATIONS[stair]}; not from a sampler."
-        )
+    attrs = {
+        "inference_library": "bayes_ladder",
+        "stair": stair.name,
+        "sample_dims": ["chain", "draw"],
+    }
+    if stair.draws:
+        attrs["approximation"] = f"Independent draws from {stair.draws}; not from a sampler."
     elif method in ("laplace", "advi", "ep"):
         attrs["approximation"] = (
             f"Independent draws from the {method} approximation; not from a sampler."

@@ -6,10 +6,11 @@ from functools import cached_property
 import pandas as pd
 
 from bayes_ladder.errors import FitError, SpecError
-from bayes_ladder.inference.solution import STAIRS, stair_name, stair_title
 from bayes_ladder.posterior import printing
 from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.ladder_page import ladder_blocks
 from bayes_ladder.posterior.verdict import Verdict, judge
+from bayes_ladder.stairs.record import STAIRS, stair_of
 
 
 class Ladder(Mapping[str, Fit]):
@@ -20,18 +21,18 @@ class Ladder(Mapping[str, Fit]):
         self.failures = dict(failures)
 
     def __getitem__(self, stair: str | int) -> Fit:
-        name = stair_name(stair)
+        name = stair_of(stair).name
         if name in self.failures:
-            raise FitError(f"There is no answer on {stair_title(name)}. {self.failures[name]}")
+            raise FitError(f"There is no answer on {stair_of(name).title}. {self.failures[name]}")
         if name not in self._fits:
-            raise SpecError(f"This ladder did not climb {stair_title(name)}. Add it to stairs=.")
+            raise SpecError(f"This ladder did not climb {stair_of(name).title}. Add it to stairs=.")
         return self._fits[name]
 
     def __contains__(self, stair: object) -> bool:
-        return any(stair in (name, STAIRS.index(name) + 1) for name in self._fits)
+        return any(stair in (name, STAIRS[name].number) for name in self._fits)
 
     def get(self, stair: str | int, default: None = None) -> Fit | None:  # type: ignore[override]
-        return self._fits.get(stair_name(stair), default)
+        return self._fits.get(stair_of(stair).name, default)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fits)
@@ -68,8 +69,11 @@ class Ladder(Mapping[str, Fit]):
         """The lowest fitted stair that tells the same story as full Bayes."""
         return self.verdict.enough
 
+    def blocks(self) -> list[printing.Block]:
+        return ladder_blocks(self._fits, self.failures, self.verdict)
+
     def __repr__(self) -> str:
-        return printing.text(printing.ladder_blocks(self))
+        return printing.text(self.blocks())
 
     def _repr_html_(self) -> str:
-        return printing.markup(printing.ladder_blocks(self))
+        return printing.markup(self.blocks())

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayes_ladder import budgets
 from bayes_ladder.errors import DataError, SpecError, listed, warn
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.families import scipy_forms
@@ -20,7 +21,7 @@ from bayes_ladder.model.rules import enforce, finite_rules, link_of, parameter_r
 from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics import laws
 from bayes_ladder.posterior import observations
-from bayes_ladder.posterior.beliefs import BATCH, Conditional, Posterior, chance_for, spaced
+from bayes_ladder.posterior.beliefs import Conditional, Posterior, chance_for, spaced
 from bayes_ladder.posterior.marginal import Mixture, Sample
 from bayes_ladder.routes.route import spreads_of
 from bayes_ladder.spec.algebra import Element, is_linear_in_params
@@ -114,14 +115,14 @@ class Predictor:
         nodes = len(self.posterior.nodes[1]) if isinstance(self.posterior, Conditional) else 1
         found = []
         with np.errstate(all="ignore"):
-            for rows in _chunks(frame, BATCH // nodes):
+            for rows in _chunks(frame, budgets.BATCH_VALUES // nodes):
                 closed = self._closed_form(rows, target, levels)
                 if closed is None:
                     vectors = self._vectors(rows, frame.size)
                     closed = np.hstack(
                         [
                             self._by_draws(part, vectors, target, levels)
-                            for part in _chunks(rows, BATCH // len(vectors))
+                            for part in _chunks(rows, budgets.BATCH_VALUES // len(vectors))
                         ]
                     )
                 found.append(closed)
@@ -154,7 +155,7 @@ class Predictor:
         return np.logical_or.reduce([np.zeros(frame.size, bool), *masks])
 
     def _vectors(self, frame: Frame, rows: int) -> np.ndarray:
-        most = int(np.clip(2e7 // max(rows, 1), 200, 8000))
+        most = int(np.clip(budgets.PREDICTION_VALUES // max(rows, 1), 200, 8000))
         if self.posterior is None:
             return np.broadcast_to(
                 self.point, (most if self._unseen(frame).any() else 1, len(self.point))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from bayes_ladder import budgets
 from bayes_ladder.density.row_terms import Predictor
 from bayes_ladder.density.slots import slotted
 from bayes_ladder.expressions.tree import Const, number, walk
@@ -17,9 +18,6 @@ from bayes_ladder.posterior.beliefs import Conditional, Interval, Posterior
 from bayes_ladder.posterior.marginal import Marginal, Mixture
 from bayes_ladder.spec.algebra import Element, content, fold, weights
 from bayes_ladder.spec.nodes import substitute
-
-# Nanoseconds, by the model's own estimate, that exact profiles of one table may cost.
-_BUDGET = 3e9
 
 
 def crossing(drop: Callable[[float], float], guess: float, z: float, farthest: float) -> float:
@@ -60,7 +58,7 @@ class PairProfile(Conditional):
 
     @property
     def _count(self) -> int:
-        return int(np.clip(2e6 // self.modes.route.groups, 8, 256))
+        return int(np.clip(budgets.PROFILE_VALUES // self.modes.route.groups, 8, 256))
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         etas, modes = np.tile(self.modes.best, (count, 1)), self.modes
@@ -71,7 +69,7 @@ class PairProfile(Conditional):
         return etas
 
     def _silenced(self, values: np.ndarray) -> np.ndarray:
-        silent = (self.modes.pair.amount == 0) & (self.modes.stair == "ml")
+        silent = (self.modes.pair.amount == 0) & (not self.modes.stair.pools)
         values[:, self.layout.n_eta :][:, silent] = np.nan
         return values
 
@@ -135,7 +133,7 @@ class PairProfile(Conditional):
             silent = (
                 (law.first[0] == 1)
                 & (law.second[0] == 1 if law.upper == 1 else law.second[0] < 1e-90)
-                & (modes.stair == "ml")
+                & (not modes.stair.pools)
             )
             found = (
                 np.where(silent, np.nan, found[0]),
@@ -263,7 +261,7 @@ class JointProfile(Posterior):
     def intervals(self, quantities: list[Quantity], prob: float) -> list[Interval]:
         z = float(ndtri((1 + prob) / 2))
         rows = sum(quantity.frame.size for quantity in quantities)
-        exact = 12 * rows * (self.joint.work + 1e5) < _BUDGET and self.top.is_peak
+        exact = 12 * rows * (self.joint.work + 1e5) < budgets.PROFILING and self.top.is_peak
         with np.errstate(all="ignore"):
             return [
                 self._interval(line, quantity, z, exact)
@@ -282,7 +280,7 @@ class JointProfile(Posterior):
         is_separated = self._is_separated(line)
         for row in np.flatnonzero(~on_edge & ~is_separated & (sd > 0)).tolist() if exact else ():
             reach[:, row] = self._profile(line, row, z, reach[:, row])
-        if own is not None and own.by and self.modes.stair == "ml":
+        if own is not None and own.by and not self.modes.stair.pools:
             reach[:, self.modes.undetermined(own)] = np.inf
         reach[:, is_separated] = np.inf
         ends = np.sort(
@@ -317,7 +315,7 @@ class JointProfile(Posterior):
         like, link = self.bound.likelihoods[0], self.bound.links[0]
         plain = like is not None and like.name == "Normal" and content(like.usual["sigma"]) < 4
         return bool(plain and link and not link.inverse) and (
-            self.modes.stair == "ml"
+            not self.modes.stair.pools
             or all(p.name == "Normal" for k, p in self.bound.priors.items() if k.is_param)
         )
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -11,16 +9,14 @@ from bayes_ladder.errors import FitError
 from bayes_ladder.inference.solution import exactly
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import By
-from bayes_ladder.model.values import Quantity, Values
+from bayes_ladder.model.values import Quantity
 from bayes_ladder.posterior.beliefs import Posterior
+from bayes_ladder.posterior.estimate import Estimate, in_the_limit
 from bayes_ladder.posterior.levels import level
 from bayes_ladder.posterior.quantities import Target, sizes
 from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.roles import in_likelihood
-
-if TYPE_CHECKING:
-    from bayes_ladder.posterior.fit import Fit
 
 _COLUMNS = ("estimate", "sd", "lower", "upper")
 
@@ -38,7 +34,7 @@ def _rows(
     return np.hstack([np.empty((len(_COLUMNS), 0)), *blocks])
 
 
-def ungrouped(fit: Fit, prob: float, posterior: Posterior) -> pd.DataFrame:
+def ungrouped(fit: Estimate, prob: float, posterior: Posterior) -> pd.DataFrame:
     layout, variables = fit.bound.layout, fit.spec.variables
     targets = [fit.target(n) for n in fit.names if not getattr(variables[n], "by", ())]
     parts = [part for item in targets for part in item.parts]
@@ -53,7 +49,7 @@ def ungrouped(fit: Fit, prob: float, posterior: Posterior) -> pd.DataFrame:
     return pd.DataFrame(values.T, [label for item in targets for label in item.index], _COLUMNS)
 
 
-def _scalar(fit: Fit, part: Element) -> float:
+def _scalar(fit: Estimate, part: Element) -> float:
     layout = fit.bound.layout
     if part.name not in layout.matrices:
         return fit.reported[layout.start(part)]
@@ -61,7 +57,7 @@ def _scalar(fit: Fit, part: Element) -> float:
     return matrix[np.tril_indices(len(matrix), -1)][part.index]
 
 
-def grouped(fit: Fit, item: Target, prob: float, plug_in: bool) -> pd.DataFrame:
+def grouped(fit: Estimate, item: Target, prob: float, plug_in: bool) -> pd.DataFrame:
     counts = item.rows([sizes(fit.bound, part) for part in item.parts])
     if plug_in:
         rows = _rows([item], list(map(fit.at_point, item.quantities)), prob, fit.plugged_in)
@@ -70,7 +66,7 @@ def grouped(fit: Fit, item: Target, prob: float, plug_in: bool) -> pd.DataFrame:
     return pd.DataFrame({"n": counts, **dict(zip(_COLUMNS, rows))}, index=item.index)
 
 
-def raw(fit: Fit, part: Element, quantity: Quantity, kind: str) -> np.ndarray:
+def raw(fit: Estimate, part: Element, quantity: Quantity, kind: str) -> np.ndarray:
     """The quantity on stair 1, with any Hyper that that stair drops taken from this one.
 
     Stair 1 cannot tell a group from the groups nested in it, so their levels are averaged.
@@ -96,19 +92,9 @@ def _in_predictors(bound: Bound) -> list[By]:
     return list(dict.fromkeys(p.by for p in bound.spec.params if p.by and p.name in used))
 
 
-def in_the_limit(bound: Bound, vectors: np.ndarray, quantity: Quantity) -> np.ndarray:
-    """A quantity at an estimate. The second vector, if any, is further towards its infinite
-    values; whatever keeps moving between the two is infinite too."""
-    values = Values(bound, vectors, quantity.frame).full(quantity.expr)
-    with np.errstate(invalid="ignore"):
-        gone = np.abs(values[-1] - values[0]) > 1e-6 * np.abs(values[0]) + 1e-6
-        gone &= np.abs(values[-1]) > np.abs(values[0])
-    return exactly(np.where(gone, np.copysign(np.inf, values[-1]), values[-1]))
-
-
-def shrinkage(fit: Fit, part: Element) -> np.ndarray:
+def shrinkage(fit: Estimate, part: Element) -> np.ndarray:
     count = fit.bound.layout.levels(part.by)
-    if fit.stair == "ml":
+    if not fit.step.pools:
         return np.zeros(count)
     routes = fit.finite_problem.routes
     route = routes.get(fit.route) if fit.integrator else routes.first((*EXACT, "laplace"))

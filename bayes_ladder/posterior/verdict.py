@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from bayes_ladder.stairs.record import Stair
 from bayes_ladder.errors import FitError, LadderError, listed
 from bayes_ladder.expressions.tree import walk
 from bayes_ladder.inference.averaging import posterior_average
-from bayes_ladder.inference.solution import STAIRS, TITLES, stair_title
 from bayes_ladder.numerics.pareto import LARGEST_K, smooth
 from bayes_ladder.posterior.beliefs import Averaged, Posterior, Sampled
 from bayes_ladder.posterior.fit import Fit
@@ -21,6 +21,7 @@ from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.routes.route import spreads_of
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import variables_in
+from bayes_ladder.stairs.record import BAYES, MAP2, STAIRS, stair_of
 
 LARGEST_SHIFT, LARGEST_WIDTH, SHARE = 0.2, 0.2, 0.95
 _PROB = 0.9
@@ -46,7 +47,7 @@ class Verdict:
         for stair, row in self.table.iterrows():
             moved = ", ".join(map(printable, row["moved"][:3])) + ", …" * (len(row["moved"]) > 3)
             widths = f"{row['narrowest']:.2f}–{row['widest']:.2f}×"
-            title = f"{STAIRS.index(stair) + 1} {TITLES[stair]}"
+            title = STAIRS[stair].caption
             figures = f"{row['agree']:>6.0%}{row['shift']:>12.2f} sd{widths:>18}"
             lines.append(f"{title:<19}{figures}   {moved}".rstrip())
         return [lines, _LIMITS]
@@ -96,7 +97,7 @@ def _references(fit: Fit, posterior: Posterior, ess: float) -> list[_Reference]:
 
 def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
     """What to compare with and where it came from, or why there is nothing."""
-    top = fits.get("bayes")
+    top = fits.get(BAYES.name)
     if top is not None:
         if top.status == "unreliable":
             return "stair 5 is unreliable, so there is no posterior to compare with"
@@ -109,11 +110,11 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
             else min(top.diagnostics.get("ess_bulk", 400), top.diagnostics.get("ess_tail", np.inf))
         )
         return _references(top, top.posterior, ess), "stair 5"
-    fit = fits.get("map2") or list(fits.values())[-1]
+    fit = fits.get(MAP2.name) or list(fits.values())[-1]
     route = fit.integrator or fit.problem.routes.get("auto")
     if not route.exact:
         return "Laplace's approximation cannot stand in for full Bayes; climb stair 5 too"
-    averaged = fit.posterior if fit.stair == "map2" else Averaged(posterior_average(route))
+    averaged = fit.posterior if fit.step.describes_posterior else Averaged(posterior_average(route))
     assert isinstance(averaged, Averaged)
     ratios = averaged.average.importance_ratios()
     k = smooth(ratios)[1] if len(ratios) > 1 else 0.0
@@ -181,37 +182,36 @@ def judge(fits: Mapping[str, Fit]) -> Verdict:
     for stair, fit in fits.items():
         try:
             with np.errstate(all="ignore"):
-                rows |= {stair: _compare(fit, references)} if stair != "bayes" else {}
+                rows |= {stair: _compare(fit, references)} if stair != BAYES.name else {}
         except FitError:
             continue  # a stair without intervals cannot be enough
     table = pd.DataFrame.from_dict(rows, orient="index")
-    enough = next((stair for stair, row in rows.items() if row["passes"]), "bayes")
+    enough = next((stair for stair, row in rows.items() if row["passes"]), BAYES.name)
     source = "" if basis == "stair 5" else f" (found by {basis})"
-    if enough != "bayes":
-        row = table.loc[enough]
-        cost = (
-            f", in {row['seconds']:.2f} s against {fits['bayes'].seconds:.2f} s"
-            if "bayes" in fits
-            else ""
-        )
-        exceptions = f"; the exceptions are {listed(row['moved'], 3)}" if row["moved"] else ""
-        sentence = (
-            f"S{stair_title(enough)[1:]} is enough: {row['agree']:.0%} of its estimates are within "
-            f"{LARGEST_SHIFT} sd of full Bayes{source}, with intervals within "
-            f"{LARGEST_WIDTH:.0%}{cost}{exceptions}."
-        )
+    if enough != BAYES.name:
+        sentence = _is_enough(STAIRS[enough], table.loc[enough], fits.get(BAYES.name), source)
     elif rows:
-        best = table.sort_values(["agree", "shift"], ascending=[False, True]).iloc[0]
-        sentence = (
-            f"Full Bayes is needed{source}: the closest lower stair, {stair_title(best.name)}, is "
-            f"up to {best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to "
-            f"{best['widest']:.2f} times as wide"
-            + (
-                f", and disagrees most on {listed(best['moved'], 3)}."
-                if best["moved"]
-                else ", but is unreliable."
-            )
-        )
+        sentence = _is_not_enough(table, source)
     else:
         sentence = "Only stair 5 was fitted, so there is no lower stair to compare with it."
     return Verdict(enough, sentence, basis, table)
+
+
+def _is_enough(stair: Stair, row: pd.Series, top: Fit | None, source: str) -> str:
+    cost = "" if top is None else f", in {row['seconds']:.2f} s against {top.seconds:.2f} s"
+    exceptions = f"; the exceptions are {listed(row['moved'], 3)}" if row["moved"] else ""
+    return (
+        f"{stair.heading} is enough: {row['agree']:.0%} of its estimates are within "
+        f"{LARGEST_SHIFT} sd of full Bayes{source}, with intervals within "
+        f"{LARGEST_WIDTH:.0%}{cost}{exceptions}."
+    )
+
+
+def _is_not_enough(table: pd.DataFrame, source: str) -> str:
+    best = table.sort_values(["agree", "shift"], ascending=[False, True]).iloc[0]
+    fault = f"and disagrees most on {listed(best['moved'], 3)}" if best["moved"] else ""
+    return (
+        f"Full Bayes is needed{source}: the closest lower stair, {STAIRS[best.name].title}, is "
+        f"up to {best['shift']:.2f} sd away with intervals {best['narrowest']:.2f} to "
+        f"{best['widest']:.2f} times as wide, {fault or 'but is unreliable'}."
+    )

@@ -1,326 +1,43 @@
-"""Five builders. Each emits a plain `pm.Model` whose log density is its stair's objective."""
-
-import functools
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+"""The builders. Each emits a plain `pm.Model` whose log density is its stair's objective."""
 
 import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
 
-from bayes_ladder.density.covariances import root_wisharts
-from bayes_ladder.density.hyper_prior import lkj_terms
-from bayes_ladder.expressions.tree import Expr, walk
-from bayes_ladder.families.distributions import Distribution, distribution
-from bayes_ladder.families.table import JOINT
+from bayes_ladder.expressions.tree import walk
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Variable
-from bayes_ladder.stairs.op import LogMarginal
-from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, held_values
+from bayes_ladder.stairs.emitted import Centring, Emitted
+from bayes_ladder.stairs.record import Stair
+from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values, maximised_hypers
 
 
-@dataclass(frozen=True)
-class Centring:
-    """How far to centre each level of one scalar: 1 is centred and 0 non-centred.
-
-    `shift` is what the data cannot tell from it, such as the intercept, and `spread` is the
-    scale at which the sampled variable has the original's units.
-    """
-
-    weight: np.ndarray | float
-    shift: Expr | None = None
-    spread: np.ndarray | float = 1.0
-
-
-@dataclass
-class Emitted:
-    """A model, and each variable's tensor in it. `free` has those that are plain random variables.
-
-    With `data`, every number from the table is a shared variable, and is listed there by name.
-    """
-
-    bound: Bound
-    data: dict[str, np.ndarray] | None = None
-    model: Any = field(default_factory=lambda: pm.Model(model=None))
-    tensors: dict[Any, Any] = field(default_factory=dict)
-    free: dict[str, Any] = field(default_factory=dict)
-
-    def _constant(self, value: Any) -> Any:
-        if self.data is None:
-            return pt.as_tensor(value)
-        name = f"data {len(self.data)}"
-        self.data[name] = value = np.array(value, order="C")
-        return pytensor.shared(value, name, shape=value.shape)
-
-    def _shaped(self, name: str) -> dict[str, Any]:
-        axes = self.bound.layout.axes(name)
-        self.model.add_coords(
-            {dim: labels for dim, labels in axes.items() if dim not in self.model.coords}
-        )
-        return {"dims": tuple(axes)} if axes else {}
-
-    def _builder(self, variable: Variable, axes: int) -> Callable[[Expr], Any]:
-        by = getattr(variable, "by", ())
-        return functools.partial(
-            Tensors(self.bound.level_frame(by), self.tensors, by, self._constant), axes=axes
-        )
-
-    def _potential(self, name: str, value: Any) -> None:
-        pm.Potential(self.bound.layout.spare_name(name), pt.as_tensor(value))
-
-    def name(self, variable: Variable) -> str:
-        """A variable in standard coordinates leaves its own name to `name_typed_variables`."""
-        layout = self.bound.layout
-        name = layout.names[variable.name]
-        moved = variable.name in self.bound.coordinates.moved
-        return layout.spare_name(f"{name}_standard") if moved else name
-
-    def name_typed_variables(self) -> None:
-        """Derive the variables that the user named from their standard coordinates."""
-        layout, coordinates = self.bound.layout, self.bound.coordinates
-        for name, variable in self.bound.spec.variables.items():
-            tensor = self.tensors.get(name)
-            if (
-                name not in coordinates.moved
-                or tensor is None
-                or isinstance(tensor, pt.TensorConstant)
-            ):
-                continue
-            value = self._typed(variable)
-            if name in layout.matrices:
-                size = len(layout.matrices[name].members)
-                half = pt.as_tensor(np.eye(size) / 2)[np.tril_indices(size, -1)].set(value)
-                value = half + half.T
-            value = value.reshape(layout.array(name, np.empty(layout.size)).shape)
-            pm.Deterministic(layout.names[name], value, **self._shaped(name))
-
-    def _typed(self, variable: Variable) -> Any:
-        """A moved variable's scalars in the user's coordinates, on the last axis."""
-        coordinates, build = self.bound.coordinates, self._builder(variable, 0)
-        parts = self.bound.layout.elements(variable)
-        block = next((block for block in coordinates.blocks if parts[0] in block.members), None)
-        if block is None:
-            return pt.stack([build(coordinates.expr(part)) for part in parts], axis=-1)
-        rows = block.mixing[[block.members.index(part) for part in parts]]
-        return pt.dot(pt.stack(list(map(build, block.members)), axis=-1), self._constant(rows.T))
-
-    def _keep(self, variable: Variable, tensor: Any) -> None:
-        self.tensors[variable.name] = self.free[variable.name] = tensor
-
-    def hold(self, variable: Variable, eta: np.ndarray) -> None:
-        layout = self.bound.layout
-        is_matrix = variable.name in layout.matrices
-        value = eta[layout.spans[variable.name]] if is_matrix else layout.array(variable.name, eta)
-        self.tensors[variable.name] = pt.as_tensor(value)
-
-    def flat(self, variable: Variable) -> None:
-        """A variable whose log density is 0 on its prior's support."""
-        layout = self.bound.layout
-        name, (lower, upper) = self.name(variable), self.bound.spec.supports[variable.name]
-        is_matrix = variable.name in layout.matrices
-        if is_matrix:
-            name, shaped = (
-                layout.spare_name(f"{name}_partials"),
-                {"shape": layout.widths[variable.name]},
-            )
-        else:
-            shaped = self._shaped(variable.name)
-        if math.isfinite(upper - lower):
-            tensor = pm.Uniform(name, lower, upper, **shaped)
-            span = layout.spans[variable.name]
-            if upper - lower != 1:
-                self._potential(f"{name}_width", (span.stop - span.start) * math.log(upper - lower))
-        elif upper == math.inf and lower in (0, -math.inf):
-            tensor = (pm.HalfFlat if lower == 0 else pm.Flat)(name, **shaped)
-        else:
-            ends = [None if math.isinf(end) else end for end in (lower, upper)]
-            start = np.full(
-                layout.array(variable.name, np.empty(layout.size)).shape,
-                lower + 1 if ends[1] is None else upper - 1,
-            )
-            tensor = pm.Flat(
-                name, transform=pm.distributions.transforms.Interval(*ends), initval=start, **shaped
-            )
-        self._keep(variable, tensor)
-        if is_matrix:
-            self._correlations(variable, tensor)
-
-    def _correlations(self, variable: Variable, partials: Any) -> None:
-        factor = _correlation_factor(
-            partials, len(self.bound.layout.matrices[variable.name].members)
-        )
-        pm.Deterministic(
-            self.name(variable), pt.dot(factor, factor.T), **self._shaped(variable.name)
-        )
-
-    def joint_priors(self, measure: bool) -> None:
-        """Each block's default prior, less the Gamma that its spreads were declared with."""
-        layout = self.bound.layout
-        for name, prior in root_wisharts(self.bound, measure).items():
-            build = self._builder(self.bound.spec.variables[name], 0)
-            spreads = pt.stack([build(layout.eta[place]) for place in prior.places.spreads])
-            partials, rates = self.tensors[name], self._constant(np.diag(prior.units))
-            root = (rates * spreads)[:, None] * _correlation_factor(partials, prior.size)
-            s = pt.linalg.svd(root, full_matrices=False, compute_uv=False)
-            declared = pm.logp(pm.Gamma.dist(2.0, rates), spreads).sum()
-            density = prior.log_density(spreads, partials, s, pt) - prior.constant - declared
-            self._potential(f"{layout.names[name]}_prior", density + self._constant(prior.constant))
-
-    def with_prior(self, variable: Variable, as_partials: bool = False) -> None:
-        layout = self.bound.layout
-        name, parts = self.name(variable), layout.elements(variable)
-        chained = [self.bound.chained_priors.get(part) for part in parts]
-        correlated = chained != [self.bound.priors.get(part) for part in parts]
-        if (
-            not variable.prior.family.proper
-            or variable.name in layout.matrices
-            or (correlated and variable.shape)
-        ):
-            self.flat(variable)
-        else:
-            prior = chained[0] if correlated else variable.prior
-            if variable.prior.name in JOINT:
-                prior = distribution("Gamma", 2.0, variable.prior.args[0])
-            family, args = pymc_form(prior, self._builder(variable, len(variable.shape)))  # type: ignore[arg-type]
-            return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
-        if variable.prior.name == "LKJCorr":
-            exponents, constant = lkj_terms(
-                variable.prior, len(layout.matrices[variable.name].members), as_partials
-            )
-            partials = self.tensors[variable.name]
-            self._potential(
-                f"{name}_prior", (exponents * pt.log1p(-(partials**2))).sum() + constant
-            )
-        elif correlated:
-            build = self._builder(variable, 0)
-            densities = [
-                log_density(prior, build(part), build).sum()
-                for part, prior in zip(parts, filter(None, chained))
-            ]
-            self._potential(f"{name}_prior", pt.add(*densities))
-        return None
-
-    def recentred(self, variable: Variable, centrings: dict[Element, Centring]) -> None:
-        """Sample a shifted and rescaled variable from the same family, and derive this one."""
-        layout, parts = self.bound.layout, self.bound.layout.elements(variable)
-        name, shaped = self.name(variable), self._shaped(variable.name)
-        chained = self.bound.chained_priors
-        if len(parts) > 1 and all(
-            chained[p] == self.bound.priors[p] and centrings[p].shift is None for p in parts
-        ):
-            shape = layout.array(variable.name, np.empty(layout.size)).shape
-            weights, spreads = (
-                np.stack(
-                    [
-                        np.broadcast_to(getattr(centrings[p], key), layout.levels(p.by))
-                        for p in parts
-                    ],
-                    -1,
-                ).reshape(shape)
-                for key in ("weight", "spread")
-            )
-            build = self._builder(variable, len(variable.shape))
-            value = self._raw(
-                f"{name}_raw", variable.prior, Centring(weights, None, spreads), build, shaped
-            )
-        else:
-            by_level = {"dims": shaped["dims"][:1]} if parts[0].by else {}
-            for part in parts:
-                label = f"{name}_raw" + f"_{part.index}" * bool(variable.shape)
-                self.tensors[part] = self._raw(
-                    label, chained[part], centrings[part], self._builder(variable, 0), by_level
-                )
-            value = self.tensors[parts[0]]
-            if variable.shape:
-                value = pt.stack([self.tensors[part] for part in parts], -1).reshape(
-                    (*value.shape, *variable.lengths)
-                )
-        self.tensors[variable.name] = pm.Deterministic(name, value, **shaped)
-
-    def _raw(
-        self, name: str, prior: Distribution, centring: Centring, build: Any, shaped: dict[str, Any]
-    ) -> Any:
-        name = self.bound.layout.spare_name(name)
-        shift = 0.0 if centring.shift is None else build(centring.shift)
-        if not prior.family.proper:
-            return pm.Flat(name, **shaped) - shift
-        family, args = pymc_form(prior, build)
-        location, scale = prior.family.location or "mu", prior.family.scale or "sigma"
-        is_log = prior.name == "LogNormal"
-        weight, spread = map(self._constant, (centring.weight, centring.spread))
-        centre, anchor = args[location], weight * (args[location] + shift)
-        stretch = 1.0 if np.all(centring.weight == 1) else (args[scale] / spread) ** (1 - weight)
-        raw = (pm.Normal if is_log else family)(
-            name, **args | {location: anchor, scale: args[scale] / stretch}, **shaped
-        )
-        value = centre + stretch * (raw - anchor)
-        return pt.exp(value) if is_log else value
-
-    def observe(self) -> None:
-        for item, frame in zip(self.bound.spec.observed, self.bound.frames):
-            name, build = (
-                self.bound.layout.names[item],
-                Tensors(frame, self.tensors, None, self._constant),
-            )
-            y = frame.column(item.response)
-            counts = item.likelihood.family.discrete and frame.frequency is None
-            y = y.astype(np.int64) if counts else y
-            y = y if self.data is None else self._constant(y)
-
-            def by_row(expr: Expr, build: Tensors = build) -> Any:
-                value = build(expr)
-                return value[:, 0] if value.ndim == 2 else value
-
-            if frame.frequency is None:
-                family, args = pymc_form(item.likelihood, by_row)
-                family(
-                    name,
-                    **args,
-                    observed=y,
-                )
+def emit(
+    bound: Bound,
+    stair: Stair,
+    route: Route | None,
+    centrings: dict[Element, Centring],
+    reusable: bool = False,
+) -> Emitted:
+    with GRAPH_LOCK:
+        emitted = Emitted(bound, {} if reusable else None)
+        with emitted.model:
+            if stair.samples:
+                _sampled(emitted, route, centrings)
+            elif route is None:
+                _joint_mode(emitted, stair)
             else:
-                pm.Potential(
-                    name, self._constant(frame.frequency) * log_density(item.likelihood, y, by_row)
-                )
-            if frame.table.constant:
-                self._potential(f"{name}_constant", frame.table.constant)
-
-    def integrate(self, route: Route) -> None:
-        eta = [pt.atleast_1d(self.tensors[hyper.name]).ravel() for hyper in self.bound.spec.hypers]
-        self._potential(
-            "log_marginal", LogMarginal(route)(pt.concatenate(eta) if eta else np.empty(0))[0]
-        )
+                _marginal_mode(emitted, stair, route)
+            emitted.name_typed_variables()
+    return emitted
 
 
-def _correlation_factor(partials: Any, size: int) -> Any:
-    matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
-    slack = pt.log1p(-((matrix - np.eye(size)) ** 2))
-    return matrix * pt.exp(pt.dot(slack, np.triu(np.full((size, size), 0.5), 1)))
-
-
-def _emitting(builder: Callable[..., None]) -> Callable[..., Emitted]:
-    @functools.wraps(builder)
-    def emit(bound: Bound, *args: Any, data: dict[str, np.ndarray] | None = None) -> Emitted:
-        with GRAPH_LOCK:
-            emitted = Emitted(bound, data)
-            with emitted.model:
-                builder(emitted, *args)
-                emitted.name_typed_variables()
-        return emitted
-
-    return emit
-
-
-def _modes(emitted: Emitted, stair: str, declare: Callable[[Variable], None]) -> None:
+def _joint_mode(emitted: Emitted, stair: Stair) -> None:
+    """Stair 1 is p(D | θ), and stair 2 is p(D | θ) p(θ | η₀)."""
     bound = emitted.bound
     eta = held_values(bound, stair)
+    declare = emitted.with_prior if stair.pools else emitted.flat
     estimated = {part.name for part in free_hypers(bound) + estimated_params(bound, stair)}
     for variable in bound.spec.hypers + bound.spec.params:
         if variable.name in estimated:
@@ -330,41 +47,22 @@ def _modes(emitted: Emitted, stair: str, declare: Callable[[Variable], None]) ->
     emitted.observe()
 
 
-@_emitting
-def ml(emitted: Emitted) -> None:
-    """Stair 1: p(D | θ)."""
-    _modes(emitted, "ml", emitted.flat)
-
-
-@_emitting
-def map_(emitted: Emitted) -> None:
-    """Stair 2: p(D | θ) p(θ | η₀)."""
-    _modes(emitted, "map", emitted.with_prior)
-
-
-@_emitting
-def ml2(emitted: Emitted, route: Route) -> None:
-    """Stair 3: ∫ p(D | θ) p(θ | η) dθ."""
-    used = {part.name for part in evidence_hypers(emitted.bound)}
-    for hyper in emitted.bound.spec.hypers:
-        if hyper.name in used:
-            emitted.flat(hyper)
+def _marginal_mode(emitted: Emitted, stair: Stair, route: Route) -> None:
+    """Stair 3 is ∫ p(D | θ) p(θ | η) dθ, and stair 4 is that times p(η)."""
+    bound = emitted.bound
+    declare = emitted.with_prior if stair.uses_hyper_priors else emitted.flat
+    estimated = {part.name for part in maximised_hypers(bound, stair)}
+    for hyper in bound.spec.hypers:
+        if hyper.name in estimated:
+            declare(hyper)
         else:
-            emitted.hold(hyper, np.ones(emitted.bound.layout.n_eta))
+            emitted.hold(hyper, np.ones(bound.layout.n_eta))
+    if stair.uses_hyper_priors:
+        emitted.joint_priors(measure=False)
     emitted.integrate(route)
 
 
-@_emitting
-def map2(emitted: Emitted, route: Route) -> None:
-    """Stair 4: the same, times p(η)."""
-    for hyper in emitted.bound.spec.hypers:
-        emitted.with_prior(hyper)
-    emitted.joint_priors(measure=False)
-    emitted.integrate(route)
-
-
-@_emitting
-def bayes(emitted: Emitted, route: Route | None, centrings: dict[Element, Centring]) -> None:
+def _sampled(emitted: Emitted, route: Route | None, centrings: dict[Element, Centring]) -> None:
     """Stair 5: p(θ, η | D), or with a route p(η | D)."""
     spec, layout = emitted.bound.spec, emitted.bound.layout
     pending = list(spec.hypers if route else spec.hypers + spec.params)

@@ -44,6 +44,10 @@ class Stair:
         return f"Stair {self.number} ({self.label})"
 
     @property
+    def caption(self) -> str:
+        return f"{self.number} {self.label}"
+
+    @property
     def pools(self) -> bool:
         """Whether θ has its prior, and so a population that unseen groups can come from."""
         return self.eta is not Treatment.DROPPED

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_ladder import budgets
 from bayes_ladder.errors import FitError
-from bayes_ladder.inference import sampler
 from bayes_ladder.model.layout import correlation_matrix
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.inference_data import tree
@@ -19,7 +19,7 @@ def draw_groups(fits: Sequence[Fit]) -> Iterator[tuple[str, xr.Dataset]]:
 
     The stairs share the limit of `Fit.idata`, from the highest down.
     """
-    room = sampler.MAX_VALUES
+    room = budgets.MOST_VALUES
     for fit in reversed(fits):
         prefix = "" if fit is fits[-1] else f"/{fit.stair}"
         needed = int(np.prod(fit.draws_shape)) * fit.bound.layout.size
@@ -35,7 +35,7 @@ def draw_groups(fits: Sequence[Fit]) -> Iterator[tuple[str, xr.Dataset]]:
 
 def _ungrouped(fit: Fit) -> xr.DataTree:
     layout, spec = fit.bound.layout, fit.spec
-    held = spec.held if fit.stair == "map" else ()
+    held = spec.held if fit.step.holds_eta else ()
     names = [n for n in fit.names if n not in held and not getattr(spec.variables[n], "by", ())]
     spans = [np.arange(layout.spans[name].start, layout.spans[name].stop) for name in names]
     draws = (
@@ -50,7 +50,7 @@ def _ungrouped(fit: Fit) -> xr.DataTree:
             values = flat.reshape(*fit.draws_shape, *spec.variables[name].lengths)
         posterior[layout.names[name]] = xr.DataArray(values, axes, ("chain", "draw", *axes))
     posterior.attrs["omitted"] = "Grouped draws are too many to store. Use load(path).draws()."
-    return tree(fit.bound, fit.stair, fit.options.method, posterior, fit.solution.sample_stats)
+    return tree(fit.bound, fit.step, fit.options.method, posterior, fit.solution.sample_stats)
 
 
 def _storable(labels: pd.Index) -> np.ndarray:

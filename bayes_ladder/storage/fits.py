@@ -12,13 +12,14 @@ import pandas as pd
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Apply, walk
 from bayes_ladder.inference.problem import Problem
-from bayes_ladder.inference.solution import Options, Solution, stair_name
+from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.model.bound import Bound, assemble
 from bayes_ladder.model.design.default_priors import with_plain_correlation
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.needs import complete_rows
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.stairs.record import stair_of
 from bayes_ladder.storage.scalars import from_json, levels_from_json, levels_to_json, to_json
 from bayes_ladder.storage.specs import SpecWriter, read_parts
 from bayes_ladder.tables.table import Labels, Table
@@ -77,7 +78,7 @@ def fit_record(fit: Fit, arrays: Arrays) -> Record:
         return arrays.put(f"{fit.stair}_{name}", values)
 
     return {
-        "stair": solution.stair,
+        "stair": solution.stair.name,
         "route": solution.route,
         "status": solution.status,
         "notes": list(solution.notes),
@@ -124,7 +125,7 @@ class StoredModel:
         arrays = self._arrays
         positions = np.argsort(self._columns)[arrays[record["limit_columns"]]]
         solution = Solution(
-            stair=stair_name(record["stair"]),
+            stair=stair_of(record["stair"]),
             route=record["route"],
             status=record["status"],
             notes=tuple(record["notes"]),

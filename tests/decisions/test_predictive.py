@@ -6,6 +6,7 @@ import xarray as xr
 from scipy import special, stats
 
 import bayes_ladder as bl
+from bayes_ladder import budgets
 from bayes_ladder.inference import sampler
 
 ADDED = {"prior", "prior_predictive", "posterior_predictive", "log_likelihood"}
@@ -80,7 +81,7 @@ def test_refusals(fit, data, monkeypatch):
     reml = bl.fit(bl.formula("Yield ~ (1 | Batch)", reml=True), data("dyestuff"), 3)
     with pytest.raises(bl.SpecError, match="'Intercept' from an improper prior"):
         bl.predictive(reml, prior=True)
-    monkeypatch.setattr(sampler, "MAX_VALUES", 800 * 300)
+    monkeypatch.setattr(budgets, "MOST_VALUES", 800 * 300)
     bl.predictive(fit, posterior=False)
     with pytest.raises(bl.FitError, match="fewer"):
         bl.predictive(fit)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import integrate, stats
 
+from bayes_ladder import budgets
 import bayes_ladder as bl
 
 FLAT = {"mean": 0.5, "concentration": 2}
@@ -80,7 +81,7 @@ def test_a_samplers_own_draws_are_ranked(data):
 
 
 def test_draws_are_streamed(monkeypatch):
-    monkeypatch.setattr(beliefs, "BATCH", 20_000)
+    monkeypatch.setattr(budgets, "BATCH_VALUES", 20_000)
     table = {"g": range(2000), "k": np.arange(2000) % 50, "n": [50] * 2000}
     fit = bl.fit(bl.beta_binomial("k", "n", "g", priors=FLAT), table, 3, seed=1)
     bl.rank(fit, "theta", best="high", draws=10)

@@ -287,3 +287,20 @@ def test_lopsided_losses_point_the_right_way():
     assert best(bl.loss.linex(-1)) == approx(-3 * np.log1p(-1 / 4), rel=0.01)
     shortfall = best(lambda theta, d: np.where(theta > d, 9 * (theta - d), d - theta))
     assert shortfall == approx(exact.ppf(0.9), rel=0.03)
+
+
+@pytest.mark.parametrize("groups", [300, 60_000])
+def test_a_ridge_is_refused_at_any_size(groups):
+    rng, g = np.random.default_rng(0), np.repeat(range(groups), 3)
+    table = {"g": g, "h": g + 10**6, "y": rng.normal(size=groups)[g] + rng.normal(size=g.size)}
+    with pytest.raises(bl.FitError, match=r"cannot separate '1\|g_sigma', '1\|h_sigma'"):
+        bl.fit(bl.formula("y ~ (1 | g) + (1 | h)"), table, 3)
+
+
+def test_no_budget_hides_a_ridge(monkeypatch):
+    """With two times, a covariance of three entries cannot hold four variances."""
+    monkeypatch.setattr("bayes_ladder.budgets.CHEAP_EVALUATION", 0)
+    rng, (g, t) = np.random.default_rng(0), np.divmod(range(400), 2)
+    y = rng.normal(size=200)[g] + t * rng.normal(size=200)[g] + rng.normal(size=400)
+    with pytest.raises(bl.FitError, match="cannot separate"):
+        bl.fit(bl.formula("y ~ t + (t | g)"), {"g": g, "t": t, "y": y}, 3)

@@ -185,7 +185,7 @@ def test_ave_keeps_known_groups_means_and_takes_new_ones_from_the_new_rows(monke
     intercept, slope = coefficients(fit)
     assert means(fit, TABLE.head(1).assign(z=99)) == pytest.approx(means(fit, TABLE)[0])
     new = pd.DataFrame({"Subject": ["m", "n", "m", "n"], "z": [1.0, 5, 3, 7]})
-    monkeypatch.setattr("bayes_ladder.posterior.prediction.BATCH", 1)
+    monkeypatch.setattr("bayes_ladder.budgets.BATCH_VALUES", 1)
     np.testing.assert_allclose(means(fit, new), intercept + slope * np.array([2, 6, 2, 6]))
 
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bayes_ladder as bl
+from bayes_ladder.stairs.record import BAYES
 
 QUICK = {"mode": "FAST_COMPILE"}
 A = pd.DataFrame({"g": list("abcde"), "y": [-2.4, -1.2, 0, 1.2, 2.4], "se": 1.0})
@@ -70,7 +71,7 @@ def test_the_recentred_joint_model_is_the_declared_one(data, text, family, name)
 
     table = data(name).head(60)
     problem = Problem(bind(bl.formula(text, family), table))
-    emitted, layout = problem.emit("bayes", None), problem.bound.layout
+    emitted, layout = problem.emit(BAYES, None), problem.bound.layout
     model = emitted.model
     assert any(rv.name.endswith("_raw") for rv in model.free_RVs)
     outputs = model.replace_rvs_by_values([emitted.tensors[name] for name in layout.spans])

@@ -18,8 +18,9 @@ import xarray as xr
 from scipy import special, stats
 
 import bayes_ladder as bl
+from bayes_ladder import budgets
 from bayes_ladder.inference import sampler
-from bayes_ladder.inference.solution import STAIRS
+from bayes_ladder.stairs.record import STAIRS
 from bayes_ladder.spec.formulas.functions import FUNCTIONS
 from bayes_ladder.storage import specs as stored_spec
 
@@ -219,7 +220,7 @@ def test_a_stair_without_an_answer_keeps_its_reason(tmp_path):
 def test_beyond_the_limit_only_ungrouped_draws_are_stored(data, tmp_path, monkeypatch):
     fit = bl.fit(MODELS["gaussian"][1], data("sleepstudy"), 4, **SHORT)
     ungrouped = fit.idata.posterior.to_dataset().drop_dims("Subject")
-    monkeypatch.setattr(sampler, "MAX_VALUES", 400 * 10)
+    monkeypatch.setattr(budgets, "MOST_VALUES", 400 * 10)
     loaded = reloaded(fit, tmp_path)
     stored = az.from_netcdf(tmp_path / "fit.nc").posterior.to_dataset()
     xr.testing.assert_equal(stored, ungrouped)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bayes_ladder.errors import FitError
 from bayes_ladder.inference import sampler
 from bayes_ladder.inference.approximations.adequacy import LEAST_DRAWS, Approximation, missed, weigh
+from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.progress import progress
-
-if TYPE_CHECKING:
-    from bayes_ladder.inference.problem import Problem
+from bayes_ladder.stairs.record import BAYES
 
 
 def approximate(problem: Problem, options: Options) -> Solution:
@@ -40,7 +37,7 @@ def approximate(problem: Problem, options: Options) -> Solution:
             f"method={options.method!r} gave values that are not finite. Use method='nuts'."
         )
     return Solution(
-        "bayes",
+        BAYES,
         "none",
         found.vectors.mean(axis=0),
         "unreliable" if found.doubts else "converged",
@@ -61,7 +58,7 @@ def _gaussian(problem: Problem, options: Options, rng: np.random.Generator) -> A
             f"method='laplace' holds a dense covariance of {size:,} values, and the limit is "
             f"{MAX_CURVED:,}. Use stair 4, or method='ep', 'advi' or 'nuts'."
         )
-    surface = Surface(problem.emit("bayes", None), problem.pilot.vectors[0])
+    surface = Surface(problem.emit(BAYES, None), problem.pilot.vectors[0])
     peaks = surface.peaks(rng) if size <= MAX_CURVED else []
     why = f"over {MAX_CURVED:,} values" if size > MAX_CURVED else "no smooth peak"
     notes = [] if peaks else [f"The model has {why}, so a second mode is not ruled out."]

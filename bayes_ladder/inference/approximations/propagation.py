@@ -7,27 +7,28 @@ together, so a sweep costs one sparse factor and its inverse on the same pattern
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
+from bayes_ladder import budgets
+from bayes_ladder.stairs.record import MAP2
 from bayes_ladder.density.joint import Joint, Point
 from bayes_ladder.density.newton import Newton, Top
 from bayes_ladder.density.row_densities import Density
 from bayes_ladder.density.row_terms import RowTerm
 from bayes_ladder.errors import FitError, SpecError
+from bayes_ladder.inference import evidence
 from bayes_ladder.inference.approximations.adequacy import LEAST_DRAWS, Approximation, missed, weigh
 from bayes_ladder.inference.averaging import posterior_average
+from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
 from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.routes.laplace import Laplace
 from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import PARAM, content, is_linear_in_params
-
-if TYPE_CHECKING:
-    from bayes_ladder.inference.problem import Problem
 
 # The trapezoid rule out to 13 standard deviations, since a row's own tail can be far from normal.
 _STEPS = np.linspace(-2.6, 2.6, 53)[:, None]
@@ -187,7 +188,9 @@ def _modes(joint: Joint, first: Top, rng: np.random.Generator) -> list[_Mode]:
     precision[diagonal] += np.where(
         precision[diagonal] > 0, 0, 1e-4 / first.factor.inverse[diagonal]
     )
-    noise = rng.standard_normal((int(np.clip(2e8 / joint.work, 2, 24)), len(diagonal)))
+    noise = rng.standard_normal(
+        (int(np.clip(2 * budgets.RESTARTING / joint.work, 2, 24)), len(diagonal))
+    )
     tops, found = [first], list[_Mode]()
     for start in Factor(joint.pattern, precision).colour(noise):
         vector = first.point.vector.copy()
@@ -209,11 +212,10 @@ def propagate(problem: Problem, options: Options, rng: np.random.Generator) -> A
     """η is drawn from stair 4's distribution for it. The checks are made at stair 4's estimate."""
     laplace, count = _applicable(problem), options.chains * options.draws
     joint, n_eta = laplace.joint, problem.bound.layout.n_eta
-    lower = replace(options, method="nuts", marginal=options.marginal.replace("none", "auto"))
-    route = problem.routes.get(lower.marginal)
+    route = problem.routes.get(options.marginal.replace("none", "auto"))
     etas, repeats, doubts, eta = np.empty((1, 0)), np.array([count]), [], np.empty(0)
     if n_eta:
-        stair = problem.solve("map2", lower, through_pymc=False)
+        stair = evidence.solve(route, MAP2, options.max_iterations, None)
         doubts += (
             [f"η comes from stair 4. {stair.notes[0]}"] if stair.status == "unreliable" else []
         )
@@ -221,7 +223,9 @@ def propagate(problem: Problem, options: Options, rng: np.random.Generator) -> A
         # A mode on the boundary leaves θ no spread to check.
         eta = average.etas(average.mode) if stair.limits else stair.vector[:n_eta]
         most = (
-            count if route.name in EXACT else 2 ** int(np.log2(np.clip(1e8 / joint.work, 64, 256)))
+            count
+            if route.name in EXACT
+            else 2 ** int(np.log2(np.clip(budgets.PROPAGATING / joint.work, 64, 256)))
         )
         etas, weights = average.cloud.etas[:most], average.cloud.weights[:most]
         ends = np.floor(np.cumsum(weights) / weights.sum() * count + rng.uniform(0.01, 0.99))

@@ -21,7 +21,7 @@ from bayes_ladder.model.tensors import QUICK
 from bayes_ladder.numerics.optimise import Search
 from bayes_ladder.numerics.programs import GRAPH_LOCK, gradients
 from bayes_ladder.numerics.space import FAR
-from bayes_ladder.stairs.builders import Emitted
+from bayes_ladder.stairs.emitted import Emitted
 
 #: The most values whose curvature is held as a dense matrix.
 MAX_CURVED = 1_500

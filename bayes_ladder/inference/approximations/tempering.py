@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pymc as pm
 from pymc.smc.kernels import IMH, SMCStats
@@ -14,11 +12,11 @@ from bayes_ladder.errors import FitError, SpecError, listed
 from bayes_ladder.inference.approximations.adequacy import Approximation, missed
 from bayes_ladder.inference.approximations.surface import MAX_CURVED, Surface, inside_pymc, is_flat
 from bayes_ladder.inference.diagnostics import diagnose, limits
+from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
-from bayes_ladder.stairs import builders
-
-if TYPE_CHECKING:
-    from bayes_ladder.inference.problem import Problem
+from bayes_ladder.stairs.builders import emit
+from bayes_ladder.stairs.emitted import Centring, Emitted
+from bayes_ladder.stairs.record import BAYES
 
 _MOST_SWEEPS = 60
 # Sweeps end once no coordinate keeps more than this correlation with where it began.
@@ -108,7 +106,7 @@ class _Kernel(IMH):
         return {"beta": self.beta, "accept_rate": self.acc_rate}
 
 
-def _drawable(problem: Problem) -> builders.Emitted:
+def _drawable(problem: Problem) -> Emitted:
     """The joint model, with every prior in a form that PyMC can draw from."""
     bound = problem.bound
     improper = [v.name for v in bound.spec.variables.values() if not v.prior.family.proper]
@@ -117,13 +115,13 @@ def _drawable(problem: Problem) -> builders.Emitted:
             f"method='smc' starts from draws of the prior, but that of {listed(improper)} is "
             "improper. Give it a proper prior, or use method='nuts'."
         )
-    emitted = problem.emit("bayes", None)
+    emitted = problem.emit(BAYES, None)
     chained = [name for name, rv in emitted.free.items() if is_flat(rv)]
     if not chained:
         return emitted
     parts = bound.layout.elements(*map(bound.spec.variable, chained))
-    centred = dict.fromkeys(parts, builders.Centring(1.0))
-    return builders.bayes(bound, None, problem.pilot.centrings | centred)
+    centred = dict.fromkeys(parts, Centring(1.0))
+    return emit(bound, BAYES, None, problem.pilot.centrings | centred)
 
 
 def temper(problem: Problem, options: Options, rng: np.random.Generator) -> Approximation:
