@@ -1,6 +1,13 @@
-"""Pareto-smoothed importance sampling, through ArviZ."""
+"""Pareto-smoothed importance sampling, through ArviZ.
+
+The largest ratios are replaced by quantiles of a generalised Pareto distribution fitted to them,
+whose shape k says how far the estimate can be trusted (Vehtari, Simpson, Gelman, Yao and Gabry,
+2024).
+"""
 
 import numpy as np
+
+from bayes_ladder.internals.arviz import smoothed_log_weights
 
 #: Above this Pareto k, importance weights are too uneven to trust.
 LARGEST_K = 0.7
@@ -14,8 +21,5 @@ def smooth(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
     ratios = np.maximum(ratios - ratios.max(), -700)
     if np.quantile(ratios, 0.5) > -1e-3:  # the ratios are bounded and all but equal
         return np.exp(ratios) / np.exp(ratios).sum(), 0.0
-    from arviz_stats.base import array_stats
-
-    # ArviZ takes log likelihoods, whose negatives are the ratios of leave-one-out.
-    log_weights, k = array_stats.psislw(-ratios)
-    return np.exp(log_weights), float(k)
+    log_weights, k = smoothed_log_weights(ratios)
+    return np.exp(log_weights), k

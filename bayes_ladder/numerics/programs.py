@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ladder.internals.pytensor import op_name
 from bayes_ladder.numerics.steps import GRAPH_LOCK, Step, step_for, whole_graph
 
 __all__ = [
@@ -144,7 +145,7 @@ def is_elementwise(fn: Callable[..., Any], count: int) -> bool:
     from pytensor.graph.traversal import toposort
 
     def ops(inputs: list[Any]) -> set[str]:
-        return {type(node.op).__name__ for node in toposort([fn(*inputs)])}
+        return {op_name(node.op) for node in toposort([fn(*inputs)])}
 
     with GRAPH_LOCK:
         try:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ladder.internals.pytensor import numpy_function, op_name, performer
+
 Step = Callable[..., Any]
 # PyTensor switches global flags while it builds and rewrites graphs.
 GRAPH_LOCK = threading.RLock()
@@ -83,18 +85,18 @@ def step_for(node: Any) -> tuple[Step, list[str]] | None:
     A node with several outputs gives a list.
     """
     dtypes = [x.dtype for x in node.inputs]
-    if type(node.op).__name__ != "Elemwise":
+    if op_name(node.op) != "Elemwise":
         check = _check(node)
         return None if check is None else (check, dtypes)
     if any(x.ndim for x in node.inputs):
         return None
-    return _known(node) or (_by_pytensor(node), dtypes)
+    return _known(node) or (performer(node), dtypes)
 
 
 def _check(node: Any) -> Step | None:
     """The parts of PyMC's checks, in which a tuple stands for a vector of conditions."""
     first = node.inputs[0] if node.inputs else None
-    match type(node.op).__name__:
+    match op_name(node.op):
         case "MakeVector" if node.outputs[0].dtype == "bool":
             return lambda *conditions: conditions
         case "All" if first is not None and first.dtype == "bool" and first.ndim < 2:
@@ -107,13 +109,14 @@ def _check(node: Any) -> Step | None:
 
 
 def _known(node: Any) -> tuple[Step, list[str]] | None:
+    """NumPy's function for an elementwise node and its dtypes, if it agrees with PyTensor's."""
     op, dtypes = node.op.scalar_op, [x.dtype for x in node.inputs]
     if hasattr(op, "on_arrays"):
         return op.on_arrays, ["float64"] * len(dtypes)
     is_own = type(op).__module__.startswith("pytensor.")
     if not is_own or len(node.outputs) > 1 or any("complex" in dtype for dtype in dtypes):
         return None
-    name, result = type(op).__name__, node.outputs[0].dtype
+    name, result = op_name(op), node.outputs[0].dtype
     if name in _COMPARISONS:
         # A Python float would be compared with a float32 in single precision.
         return _COMPARISONS[name], ["float64"] * 2 if "float64" in dtypes else dtypes
@@ -121,7 +124,7 @@ def _known(node: Any) -> tuple[Step, list[str]] | None:
         function, first = _CHOICES[name]
         return function, dtypes[:first] + [result] * (len(dtypes) - first)
     if result == "float64":
-        found = _ON_FLOATS.get(name) or _ufunc(op, len(dtypes))
+        found = _ON_FLOATS.get(name) or numpy_function(op, len(dtypes))
     else:
         found = _ON_BOOLEANS.get(name) if {result, *dtypes} == {"bool"} else None
     if found is None:
@@ -131,34 +134,6 @@ def _known(node: Any) -> tuple[Step, list[str]] | None:
 
 def _chained(function: Step, count: int) -> Step:
     return function if count == 2 else lambda *args: functools.reduce(function, args)
-
-
-def _ufunc(op: Any, count: int) -> Step | None:
-    """The function that PyTensor itself names as this operation's."""
-    path, inputs, _ = getattr(op, "nfunc_spec", None) or ("", None, None)
-    if inputs != count:
-        return None
-    import scipy.special
-
-    return getattr(scipy.special if "scipy" in path else np, path.rsplit(".")[-1], None)
-
-
-def _by_pytensor(node: Any) -> Step:
-    import pytensor.tensor as pt
-
-    on_vectors = node.op.make_node(*(pt.vector(dtype=x.dtype) for x in node.inputs))
-    node.op.prepare_node(on_vectors, None, None, "py")
-
-    def run(*args: Any) -> Any:
-        spread = np.broadcast_arrays(*args)
-        flat = [np.array(x, given.dtype).ravel() for x, given in zip(spread, node.inputs)]
-        cells: list[list[Any]] = [[np.empty(0, x.dtype)] for x in node.outputs]
-        if spread[0].size:
-            node.op.perform(on_vectors, flat, cells)
-        found = [cell[0].reshape(spread[0].shape)[()] for cell in cells]
-        return found if len(found) > 1 else found[0]
-
-    return run
 
 
 def whole_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Step:
