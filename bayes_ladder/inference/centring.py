@@ -16,7 +16,7 @@ from bayes_ladder.model.values import Values
 from bayes_ladder.routes.choose import EXACT, Routes
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.route import Route
-from bayes_ladder.spec.algebra import Element, content, weights
+from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, weights
 from bayes_ladder.stairs.emitted import Centring
 
 
@@ -66,6 +66,7 @@ def _root(covariance: np.ndarray) -> np.ndarray:
 def _centrings(
     bound: Bound, route: Route | None, eta: np.ndarray, vector: np.ndarray
 ) -> dict[Element, Centring]:
+    """For the variables of which some scalar is to be shifted or rescaled."""
     found: dict[Element, Centring] = {}
     shifts = _shifts(bound)
     for variable in bound.spec.variables.values():
@@ -74,31 +75,30 @@ def _centrings(
         scale = "sigma" if variable.prior.name == "LogNormal" else family.scale
         if prior is None or not (scale or variable.prior.name == "Flat"):
             continue
-        varies = scale is not None and parts[0].is_param and content(prior.usual[scale]) > 1
-        chosen = {}
-        for part in parts:
-            weight: np.ndarray | float = 1.0
-            spread: np.ndarray | float = 1.0
-            if varies and scale:
-                with np.errstate(all="ignore"):
-                    shrinkage = np.ones(1) if route is None else route.shrinkage(eta, part)
+        chosen = {part: Centring(1.0, shifts.get(part)) for part in parts}
+        if scale and parts[0].is_param and content(prior.usual[scale]) & (HYPER | PARAM):
+            for part in parts:
                 values = Values(bound, vector[None], bound.level_frame(part.by))
-                spread = np.nan_to_num(
-                    values.full(bound.chained_priors[part].usual[scale])[0], nan=1.0
-                )
-                weight = (
-                    1.0
-                    if shrinkage.max() < 0.05
-                    else 0.0
-                    if shrinkage.min() > 0.95
-                    else 1 - shrinkage
-                )
-                if not part.by:
-                    weight, spread = float(np.ravel(weight)[0]), float(spread[0])
-            chosen[part] = Centring(weight, shifts.get(part), spread)
+                spread = values.full(bound.chained_priors[part].usual[scale])[0]
+                chosen[part] = _partial(route, eta, part, spread, shifts.get(part))
         if any(c.shift is not None or np.any(c.weight != 1) for c in chosen.values()):
             found |= chosen
     return found
+
+
+def _partial(
+    route: Route | None, eta: np.ndarray, part: Element, spread: np.ndarray, shift: Expr | None
+) -> Centring:
+    """The data's share of each level's precision; all or nothing where that is nearly so."""
+    with np.errstate(all="ignore"):
+        shrinkage = np.ones(1) if route is None else route.shrinkage(eta, part)
+    weight: np.ndarray | float = 1 - shrinkage
+    if shrinkage.max() < 0.05 or shrinkage.min() > 0.95:
+        weight = float(shrinkage.max() < 0.05)
+    spread = np.nan_to_num(spread, nan=1.0)
+    if part.by:
+        return Centring(weight, shift, spread)
+    return Centring(float(np.ravel(weight)[0]), shift, float(spread[0]))
 
 
 def _shifts(bound: Bound) -> dict[Element, Expr]:

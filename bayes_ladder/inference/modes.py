@@ -10,12 +10,12 @@ from bayes_ladder.density.newton import Newton, Top
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.expressions.tree import number
 from bayes_ladder.inference import degenerate
+from bayes_ladder.inference.edges import can_reach_an_edge, edge, edge_value, heading_for_edges
 from bayes_ladder.inference.separation import Separation, refuse_separation
 from bayes_ladder.inference.solution import Solution
+from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
-from bayes_ladder.numerics.ranges import REAL
-from bayes_ladder.numerics.space import FAR, Space
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.laplace import best_of_many, eager, first_vector
 from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
@@ -23,9 +23,15 @@ from bayes_ladder.spec.algebra import Element, weights
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values
 
-# Relative to the data's own curvature: small enough to converge in a step or two, and large
-# enough to survive the arithmetic.
-_RIDGE = 1e-7
+# An ascent counts as there once its Newton decrement is below the first, and is refused as short
+# above the second.
+_NEARLY_THERE, _SHORT = 1e-7, 1e-5
+# Newton steps between two looks at the edges and at the ridge.
+_ROUND = 40
+_NO_SINGLE_PEAK = (
+    "The objective has no single peak here: other values fit as well or slightly better. Use a "
+    "stair with priors, or stair 5."
+)
 
 
 def _rows_by_level(bound: Bound, part: Element) -> np.ndarray:
@@ -74,37 +80,7 @@ class JointModes:
         return self.joint.index[self.layout.positions(part)]
 
     def _ridge(self, vector: np.ndarray) -> np.ndarray:
-        """Equal for all effects that are intercepts, and in the units of its column for a slope."""
-        joint, bound = self.joint, self.bound
-        curvature = np.abs(
-            joint.precision(joint.at(vector), slice(joint.likelihoods))[joint.pattern.diagonal]
-        )
-        columns = weights(bound.links[0].predictor) if bound.links[0] else {}
-        curvature[self.pinned != 0] = 0.0
-        ridge = np.zeros(len(curvature))
-        loose = [
-            p for p in self.parts if p in joint.kinks or (p in self.unpenalised and p.is_param)
-        ]
-        loose = [p for p in loose if p.by or bound.spec.variables[p.name].prior.family.proper]
-        sizes = {
-            p: bound.frames[0].mean(columns[p] ** 2) or 1.0
-            for p in loose
-            if p in columns and bound.frames[0].size
-        }
-        for name in {part.name for part in sizes if not part.by}:
-            same = [part for part in sizes if part.name == name]
-            sizes |= dict.fromkeys(same, float(np.mean([sizes[part] for part in same])))
-
-        def typical(parts: list[Element]) -> float:
-            known = np.concatenate([curvature[self.unknowns(p)] / sizes.get(p, 1.0) for p in parts])
-            return float(np.quantile(known[known > 0], 0.25)) if (known > 0).any() else 1.0
-
-        shared = typical(list(sizes)) if sizes else 1.0
-        for part in loose:
-            ridge[self.unknowns(part)] = _RIDGE * (
-                shared * sizes[part] if part in sizes else typical([part])
-            )
-        return ridge
+        return tie_breaker(self.joint, self.unpenalised, vector, self.pinned != 0)
 
     def newton(
         self, ridge: np.ndarray, tolerance: float = 1e-16, fixed: np.ndarray | None = None
@@ -116,7 +92,7 @@ class JointModes:
 
     def _ascend(self, vector: np.ndarray, tolerance: float) -> Top:
         newton = self.newton(self.ridge, tolerance)
-        newton.iterations = min(self.steps, 40)
+        newton.iterations = min(self.steps, _ROUND)
         top = newton(vector)
         if top is None:
             raise FitError(
@@ -125,44 +101,17 @@ class JointModes:
             )
         return top
 
-    def _edge(self, part: Element, side: int) -> float:
-        lower, upper = self.bound.spec.supports[part.name]
-        floor, ceiling = Space(np.array([lower]), np.array([upper])).edges()
-        if part.is_param or side < 0 or upper < np.inf:
-            return float(np.clip(side * FAR, floor[0], ceiling[0]))
-        return float(np.log(1e11)) if lower > -np.inf else FAR
-
     def _pin_edges(self, top: Top) -> bool:
         """Pin whatever does at least as well at the end of its range, and was heading there."""
-        joint, vector, changed = self.joint, top.point.vector, False
-        columns = weights(self.bound.links[0].predictor) if self.bound.links[0] else {}
-        on_link = bool(self.bound.links[0] and self.bound.links[0].inverse)
+        changed = False
         for part in self.parts:
-            is_level = on_link and part in self.unpenalised and number(columns.get(part)) == 1
-            is_level |= part in self.unpenalised and any(
-                like and like.custom and like.args == (part,) for like in self.bound.likelihoods
-            )
-            if self.bound.spec.supports[part.name] == REAL and not is_level:
+            if not can_reach_an_edge(self.bound, part, part in self.unpenalised):
                 continue
             at, unknowns = self.layout.positions(part), self.unknowns(part)
-            vectors = np.tile(vector, (5, 1))
-            vectors[1, at], vectors[2, at] = self._edge(part, -1), self._edge(part, 1)
-            vectors[3, at] -= np.maximum(np.abs(vector[at]), 3.0)
-            vectors[4, at] += np.maximum(np.abs(vector[at]), 3.0)
-            heights = joint.by_level(part, vectors)
-            if heights is None:
-                heights = np.array([[joint.at(v, 0).value] for v in vectors])
-            gains = np.nan_to_num(heights[1:] - heights[0], nan=-np.inf)
-            slack = 1e-9 + 1e-12 * np.abs(heights[0]) + 2 * top.decrement
-            for side, edge, away in ((-1, 0, 3), (1, 1, 2)):
-                chosen = (
-                    (gains[edge] > -np.minimum(slack, 1e-6))
-                    & (gains[away] < -1e-9)
-                    & (self.pinned[unknowns] == 0)
-                )
-                chosen &= len(at) == 1 or joint.row_terms is not None
+            for side, heads_there in heading_for_edges(self.joint, part, top).items():
+                chosen = heads_there & (self.pinned[unknowns] == 0)
                 self.pinned[unknowns[chosen]] = side
-                self.start[at[chosen]] = self._edge(part, side)
+                self.start[at[chosen]] = edge(self.bound, part, side)
                 changed |= bool(chosen.any())
             if changed and not part.by:
                 break  # an intercept at infinity explains every group
@@ -183,30 +132,33 @@ class JointModes:
                     )
 
     def _climb(self, vector: np.ndarray) -> Top:
-        self.ridge = self._ridge(vector)
-        top = self._ascend(vector, 1e-7)
-        self._refuse_perfect_fit(top)
+        top = self._round(vector)
         if self._pin_edges(top):
             return self._climb(self.start.copy())
-        for _ in range(max(1, self.steps // 40)):
-            if top.decrement < 1e-7:
+        for _ in range(max(1, self.steps // _ROUND)):
+            if top.decrement < _NEARLY_THERE:
                 break
-            self.ridge = self._ridge(top.point.vector)
-            top = self._ascend(top.point.vector, 1e-7)
-            self._refuse_perfect_fit(top)
-        vector = top.point.vector.copy()
+            top = self._round(top.point.vector)
+        self.ridge = self._ridge(top.point.vector)
+        return self._ascend(self._with_smallest_effects(top), 1e-18)
+
+    def _round(self, vector: np.ndarray) -> Top:
         self.ridge = self._ridge(vector)
-        if self.ridge.any() and self.penalty is None and self.joint.row_terms and top.is_peak:
-            factor = self._factor(top, 1.0)
-            z = np.where(
-                self.pinned == 0,
-                vector[self.joint.positions] - self.start[self.joint.positions],
-                0.0,
-            )
-            tidy = vector.copy()
-            tidy[self.joint.positions] -= factor.solve(self.ridge * z) if factor else 0.0
-            vector = tidy if self.joint.at(tidy, 0).value > top.point.value - 1e-4 else vector
-        return self._ascend(vector, 1e-18)
+        top = self._ascend(vector, _NEARLY_THERE)
+        self._refuse_perfect_fit(top)
+        return top
+
+    def _with_smallest_effects(self, top: Top) -> np.ndarray:
+        """Undo any drift along the directions that only the ridge holds."""
+        vector, positions = top.point.vector, self.joint.positions
+        has_ties = self.ridge.any() and self.penalty is None and self.joint.row_terms
+        factor = self._factor(top, 1.0) if has_ties and top.is_peak else None
+        if factor is None:
+            return vector.copy()
+        drift = np.where(self.pinned == 0, vector[positions] - self.start[positions], 0.0)
+        tidy = vector.copy()
+        tidy[positions] -= factor.solve(self.ridge * drift)
+        return tidy if self.joint.at(tidy, 0).value > top.point.value - 1e-4 else vector.copy()
 
     def _factor(self, top: Top, ridges: float) -> Factor | None:
         ridge = ridges * self.ridge
@@ -231,7 +183,7 @@ class JointModes:
                 start = np.nan_to_num(first_vector(self.joint, np.where(np.isnan(held), eta, held)))
                 other = self._climb(best_of_many(self.joint, start))
                 top = other if other.point.value > top.point.value + 1e-6 else top
-        if top.decrement > 1e-5 and (self.joint.row_terms or self.steps < 40):
+        if top.decrement > _SHORT and (self.joint.row_terms or self.steps < _ROUND):
             raise FitError(
                 f"The search stopped about {np.sqrt(top.decrement):.2g} standard errors short of a "
                 "maximum. Raise max_iterations, or use a stair with priors."
@@ -241,9 +193,8 @@ class JointModes:
     @cached_property
     def factors(self) -> tuple[Factor, Factor]:
         """The curvature with the ridge and with twice the ridge, to extrapolate to none."""
-        return self._factor(self.top, 1.0) or self.top.factor, self._factor(
-            self.top, 2.0
-        ) or self.top.factor
+        near, far = (self._factor(self.top, ridges) or self.top.factor for ridges in (1.0, 2.0))
+        return near, far
 
     def undetermined(self, part: Element) -> np.ndarray:
         """The levels with fewer rows than effects, or with no information on this one."""
@@ -258,65 +209,55 @@ class JointModes:
         return (curvature == 0) & (self.pinned[unknowns] == 0) & intact
 
     def solution(self) -> Solution:
-        top, joint, layout = self.top, self.joint, self.layout
+        top, joint = self.top, self.joint
         self._refuse_runaways(top)
         vector = joint.to_natural(top.point.vector[None])[0]
         vector[self.dropped] = np.nan
-        limits: dict[int, float] = {}
-        notes = []
-        for part in self.parts:
-            at, sides = layout.positions(part), self.pinned[self.unknowns(part)]
-            ends = self.bound.spec.supports[part.name]
-            if sides.any():
-                space = Space(np.array(ends[:1]), np.array(ends[1:]))
-                exact = {
-                    side: space.limit(0, side) if ends != REAL else side * np.inf
-                    for side in (-1, 1)
-                }
-                limits |= {int(place): exact[side] for place, side in zip(at, sides) if side}
-                notes.append(degenerate.boundary_note(self.bound, part, sides != 0))
-            if part.by and part in self.unpenalised:
-                limits |= dict.fromkeys(at[self._silent(part)].tolist(), np.nan)
+        limits, notes = self._boundaries()
         status = "boundary" if notes else "converged"
         if notes and degenerate.unanimous(self.bound):  # nothing else has any bearing then
-            rest = [
-                p for p in self.unpenalised if not (p.by or self.pinned[self.unknowns(p)].any())
-            ]
-            limits |= dict.fromkeys(map(layout.start, rest), np.nan)
-        elif not top.is_peak or top.decrement > 1e-5:
-            if (
-                joint.row_terms is not None
-                and not top.is_peak
-                and len(self.parts) > 1
-                and top.decrement < 1e-9
-            ):
-                names = dict.fromkeys(p.name for p in self.unpenalised or self.parts)
-                raise FitError(
-                    f"The data cannot separate {listed(names)}: the objective has no "
-                    "single peak. Remove a term, or use a stair with proper priors."
-                )
-            status = "unreliable"
-            notes.insert(
-                0,
-                "The objective has no single peak here: other values fit as well or slightly "
-                "better. Use a stair with priors, or stair 5.",
-            )
+            rest = [p for p in self.unpenalised if not (p.by or self._sides(p).any())]
+            limits |= dict.fromkeys(map(self.layout.start, rest), np.nan)
+        elif not top.is_peak or top.decrement > _SHORT:
+            self._refuse_ridge(top)
+            status, notes = "unreliable", [_NO_SINGLE_PEAK, *notes]
         height = sum(top.point.values[: joint.likelihoods])
         found = Solution(self.stair, "none", vector, status, tuple(notes), limits, height)
         return found if self.separation is None else self.separation.at_limit(found)
 
+    def _sides(self, part: Element) -> np.ndarray:
+        """By level, −1 or 1 where it is pinned to an edge."""
+        return self.pinned[self.unknowns(part)]
+
+    def _boundaries(self) -> tuple[dict[int, float], list[str]]:
+        """The exact value of everything that is pinned or unknown, and a note for each variable."""
+        limits: dict[int, float] = {}
+        notes = []
+        for part in self.parts:
+            at, sides = self.layout.positions(part), self._sides(part)
+            if sides.any():
+                ends = {side: edge_value(self.bound, part, side) for side in (-1, 1)}
+                limits |= {int(place): ends[side] for place, side in zip(at, sides) if side}
+                notes.append(degenerate.boundary_note(self.bound, part, sides != 0))
+            if part.by and part in self.unpenalised:
+                limits |= dict.fromkeys(at[self._silent(part)].tolist(), np.nan)
+        return limits, notes
+
+    def _refuse_ridge(self, top: Top) -> None:
+        is_level = not top.is_peak and top.decrement < 1e-9
+        if is_level and self.joint.row_terms is not None and len(self.parts) > 1:
+            names = dict.fromkeys(part.name for part in self.unpenalised or self.parts)
+            raise FitError(
+                f"The data cannot separate {listed(names)}: the objective has no single peak. "
+                "Remove a term, or use a stair with proper priors."
+            )
+
     def _refuse_runaways(self, top: Top) -> None:
         """Slopes within groups can separate the outcomes too, and then have no finite maximum."""
-        parts = self.bound.links[0]
-        if not (
-            parts
-            and parts.inverse
-            and self.unpenalised
-            and self.joint.row_terms
-            and self.bound.frames[0].size
-        ):
+        link = self.bound.links[0]
+        if not (link and link.inverse and self.joint.row_terms and self.bound.frames[0].size):
             return
-        columns = weights(parts.predictor)
+        columns = weights(link.predictor)
         slopes = [
             p for p in self.unpenalised if p.by and p in columns and number(columns[p]) is None
         ]

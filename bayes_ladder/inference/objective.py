@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bayes_ladder.numerics.ranges import POSITIVE
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.routes.route import Route
 
@@ -33,40 +34,48 @@ class Objective:
     ) -> None:
         self.route, self.base, self.weight, self.measure = route, base, weight, measure
         self.moving = np.array([place for place in moving if place not in route.absorbed], int)
-        bound, layout = route.bound, route.layout
-        self.parts = [layout.eta[place] for place in self.moving]
-        self.place = place = {index: at for at, index in enumerate(self.moving.tolist())}
+        bound = route.bound
+        self.parts = [bound.layout.eta[place] for place in self.moving]
+        #: The coordinate of each place in η that moves.
+        self.place = {index: at for at, index in enumerate(self.moving.tolist())}
+        self.spreads = [spread for spread in route.spreads if spread.index in self.place]
         supports = np.array([bound.spec.supports[part.name] for part in self.parts]).reshape(-1, 2)
-        shear = np.zeros((len(place), len(place)))
-        if bound.centring and layout.start(bound.centring[0]) in place:
-            for part, mean in bound.centring[1].items():
-                if layout.start(part) in place:
-                    shear[place[layout.start(bound.centring[0])], place[layout.start(part)]] = -mean
-        self.spreads = [spread for spread in route.spreads if spread.index in place]
-        for spread in self.spreads:
-            if (
-                spread.partner in place
-                and (supports[[place[spread.index], place[spread.partner]]] == (0, np.inf)).all()
-            ):
-                shear[place[spread.partner], place[spread.index]] = 1.0
-        self.space = Space(supports[:, 0], supports[:, 1], shear if shear.any() else None)
-        self.floor, self.ceiling = self.space.edges()
+        self.space = Space(supports[:, 0], supports[:, 1], self._shear(supports))
+        self.floor, self.ceiling = self._edges(supports)
         #: Where a coordinate that changes nothing is left: complete pooling, or no correlation.
-        self.resting = np.zeros(len(place))
-        self.is_spread = np.zeros(len(place), bool)
-        for at, part in enumerate(self.parts):
-            if part.name in layout.matrices:
-                self.floor[at], self.ceiling[at] = (
-                    np.log(route.least_slack),
-                    -np.log(route.least_slack),
-                )
-            elif tuple(supports[at]) == (0, np.inf):
-                self.floor[at] = max(self.floor[at], np.log(route.floor(self.moving[at]) + 1e-300))
-                if route.largest < np.inf and route.saturates(part):
-                    self.ceiling[at] = min(self.ceiling[at], np.log(route.largest))
+        self.resting = np.zeros(len(self.place))
+        self.is_spread = np.zeros(len(self.place), bool)
         for spread in self.spreads:
-            at = place[spread.index]
+            at = self.place[spread.index]
             self.resting[at], self.is_spread[at] = -np.inf * spread.power, True
+
+    def _shear(self, supports: np.ndarray) -> np.ndarray | None:
+        """An intercept is measured at the covariates' means, and a Beta's second shape as a
+        multiple of its first."""
+        bound, place = self.route.bound, self.place
+        start, shear = bound.layout.start, np.zeros((len(place), len(place)))
+        if bound.centring and start(bound.centring[0]) in place:
+            intercept, means = bound.centring
+            for part, mean in means.items():
+                if start(part) in place:
+                    shear[place[start(intercept)], place[start(part)]] = -mean
+        for spread in (spread for spread in self.spreads if spread.partner in place):
+            own, partner = place[spread.index], place[spread.partner]
+            if (supports[[own, partner]] == POSITIVE).all():
+                shear[partner, own] = 1.0
+        return shear if shear.any() else None
+
+    def _edges(self, supports: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of each range, as near as the route's arithmetic can come to them."""
+        route, (floor, ceiling) = self.route, self.space.edges()
+        for at, part in enumerate(self.parts):
+            if part.name in route.bound.layout.matrices:
+                floor[at], ceiling[at] = np.log(route.least_slack), -np.log(route.least_slack)
+            elif tuple(supports[at]) == POSITIVE:
+                floor[at] = max(floor[at], np.log(route.floor(self.moving[at]) + 1e-300))
+                if route.largest < np.inf and route.saturates(part):
+                    ceiling[at] = min(ceiling[at], np.log(route.largest))
+        return floor, ceiling
 
     def eta(self, x: np.ndarray) -> np.ndarray:
         return self._filled(self.space.natural(x))

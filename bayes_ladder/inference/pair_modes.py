@@ -80,14 +80,10 @@ class PairModes:
         searches = []
         with np.errstate(all="ignore"):
             for start in starts[: 1 if not self.stair.pools else 2]:
-                x = self.space.free(
-                    np.array(
-                        [start if lower < start < upper else min(lower + size, (lower + upper) / 2)]
-                    )
-                )
-                searches.append(
-                    search := Search(self.profile, x, *self.space.edges(), self.steps, 1e-18)
-                )
+                inside = start if lower < start < upper else min(lower + size, (lower + upper) / 2)
+                x = self.space.free(np.array([inside]))
+                search = Search(self.profile, x, *self.space.edges(), self.steps, 1e-18)
+                searches.append(search)
                 search.measure()
                 search.finish(np.zeros(1), thorough=True)
         best = max(searches, key=lambda search: search.value)

@@ -18,13 +18,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayes_ladder.posterior import fit_page
 from bayes_ladder.checks.check import Check, check
 from bayes_ladder.errors import LadderError
 from bayes_ladder.pictures import plot, style
 from bayes_ladder.pictures.choice import by_stair
 from bayes_ladder.pictures.spread import spread_names
-from bayes_ladder.posterior import printing
+from bayes_ladder.posterior import fit_page
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.posterior.printing import figure, printable

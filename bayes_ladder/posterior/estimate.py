@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayes_ladder.model.bound import Bound
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import walk
 from bayes_ladder.inference.averaging import likelihood_average, posterior_average
 from bayes_ladder.inference.pair_modes import PairModes
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options, Solution, exactly
+from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics.ranges import REAL
 from bayes_ladder.posterior.beliefs import (
@@ -26,6 +26,8 @@ from bayes_ladder.posterior.beliefs import (
     Sampled,
 )
 from bayes_ladder.posterior.conflicts import overruling_priors
+from bayes_ladder.posterior.pair_profiles import PairProfile
+from bayes_ladder.posterior.profiles import JointProfile
 from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.progress import progress
 from bayes_ladder.routes.choose import EXACT
@@ -93,10 +95,7 @@ class Estimate:
     def posterior(self) -> Posterior:
         solution, route = self.solution, self.integrator
         if self.step.maximises_theta:
-            from bayes_ladder.posterior.profiles import JointProfile, PairProfile
-
-            modes = self.problem.modes(self.step)
-            return PairProfile(modes) if isinstance(modes, PairModes) else JointProfile(modes)
+            return self._profile()
         if solution.nodes is not None and route is not None:
             return Frozen(route.fresh(), solution)
         if solution.draws is not None:
@@ -110,6 +109,10 @@ class Estimate:
             if self.step.maximises_evidence:
                 return Averaged(likelihood_average(route, self.eta))
             return Averaged(posterior_average(route, self.eta))
+
+    def _profile(self) -> Posterior:
+        modes = self.problem.modes(self.step)
+        return PairProfile(modes) if isinstance(modes, PairModes) else JointProfile(modes)
 
     @cached_property
     def plugged_in(self) -> Posterior:

@@ -1,6 +1,6 @@
 """Stairs 1 and 2: intervals from the profile of the objective, and draws from its curvature."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,149 +11,13 @@ from bayes_ladder import budgets
 from bayes_ladder.density.row_terms import Predictor
 from bayes_ladder.density.slots import slotted
 from bayes_ladder.expressions.tree import Const, number, walk
-from bayes_ladder.inference.pair_modes import PairModes, density_interval
 from bayes_ladder.model.values import Computed, Quantity, Values
 from bayes_ladder.numerics import laws
-from bayes_ladder.posterior.beliefs import Conditional, Interval, Posterior
+from bayes_ladder.posterior.beliefs import Interval, Posterior
+from bayes_ladder.posterior.crossing import crossing
 from bayes_ladder.posterior.marginal import Marginal, Mixture
 from bayes_ladder.spec.algebra import Element, content, fold, weights
 from bayes_ladder.spec.nodes import substitute
-
-
-def crossing(drop: Callable[[float], float], guess: float, z: float, farthest: float) -> float:
-    """The distance at which a profile has fallen by z²/2; its root is nearly straight."""
-    low, high, t, last = 0.0, np.inf, min(guess, farthest), (0.0, 0.0)
-    for _ in range(40):
-        root = np.sqrt(2 * max(drop(t), 0.0))
-        if abs(root - z) < 1e-7 or (root < z and t >= farthest):
-            return t if t < farthest else np.inf
-        low, high = (t, high) if root < z else (low, t)
-        secant = t + (z - root) * (t - last[0]) / (root - last[1]) if root != last[1] else np.inf
-        if np.isfinite(root) and abs(root - z) < 1e-4:
-            return secant
-        last = (t, root) if np.isfinite(root) else last
-        t = (
-            secant
-            if low < secant < min(high, 4 * t)
-            else (low + high) / 2
-            if high < np.inf
-            else 4 * t
-        )
-        t = min(t, farthest)
-    return t
-
-
-class PairProfile(Conditional):
-    """Draws and decisions use θ's objective as a density, which is a conjugate posterior."""
-
-    def __init__(self, modes: PairModes) -> None:
-        self.modes, search = modes, modes.search
-        xs, self._sd = np.empty((1, 0)), 0.0
-        if search is not None:
-            self._sd = float(np.sqrt(search.covariance[0, 0]))
-            xs = search.x + self._sd * ndtri((np.arange(self._count) + 0.5) / self._count)[:, None]
-        super().__init__(
-            modes.route, np.array([modes.eta(x) for x in xs]), np.full(len(xs), 1 / len(xs))
-        )
-
-    @property
-    def _count(self) -> int:
-        return int(np.clip(budgets.PROFILE_VALUES // self.modes.route.groups, 8, 256))
-
-    def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        etas, modes = np.tile(self.modes.best, (count, 1)), self.modes
-        if modes.search is not None:
-            etas[:, modes.noise] = modes.space.natural(
-                modes.search.x + self._sd * rng.standard_normal((count, 1))
-            )[:, 0]
-        return etas
-
-    def _silenced(self, values: np.ndarray) -> np.ndarray:
-        silent = (self.modes.pair.amount == 0) & (not self.modes.stair.pools)
-        values[:, self.layout.n_eta :][:, silent] = np.nan
-        return values
-
-    def _draw(self, etas: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        return map(self._silenced, super()._draw(etas, rng))
-
-    def _noise_range(self, z: float) -> np.ndarray:
-        """Coordinates of sigma from one end of its profile interval to the other."""
-        modes, search = self.modes, self.modes.search
-        if search is None:
-            return np.empty((1, 0))
-
-        def drop(side: int, t: float) -> float:
-            return search.value - modes.profile(search.x + side * t)[0]
-
-        reach = [
-            side
-            * min(
-                crossing(
-                    partial(drop, side),
-                    z * self._sd or 1,
-                    z,
-                    300,
-                ),
-                300,
-            )
-            for side in (-1, 1)
-        ]
-        shares = (1 - np.cos(np.linspace(0, np.pi, 2 * min(self._count, 128) + 1))) / 2
-        return search.x + (reach[0] + (reach[1] - reach[0]) * shares)[:, None]
-
-    def intervals(self, quantities: list[Quantity], prob: float) -> list[Interval]:
-        z, modes = float(ndtri((1 + prob) / 2)), self.modes
-        with np.errstate(all="ignore"):
-            xs = self._noise_range(z)
-            return [
-                self._interval(quantity, xs, z, modes) or super().intervals([quantity], prob)[0]
-                for quantity in quantities
-            ]
-
-    def _interval(
-        self, quantity: Quantity, xs: np.ndarray, z: float, modes: PairModes
-    ) -> Interval | None:
-        etas = np.array([modes.eta(x) for x in xs])
-        if isinstance(quantity.expr, Element) and self.is_of_eta(quantity):
-            values, place = (
-                etas[:, self.layout.start(quantity.expr)],
-                self.layout.start(quantity.expr),
-            )
-            sd = (
-                self._sd * modes.space.expand(modes.search.x)[1]
-                if modes.search and place == modes.noise
-                else np.zeros(1)
-            )
-            return sd, values[:1], values[-1:]
-        law = self.route.law(modes.best[None], quantity)
-        if law is None:
-            return None
-        if not isinstance(law, laws.Normal):
-            found = density_interval(law, z * z / 2)
-            silent = (
-                (law.first[0] == 1)
-                & (law.second[0] == 1 if law.upper == 1 else law.second[0] < 1e-90)
-                & (not modes.stair.pools)
-            )
-            found = (
-                np.where(silent, np.nan, found[0]),
-                np.where(silent, 0.0, found[1]),
-                np.where(silent, law.upper, found[2]),
-            )
-            return found if law.index is None else tuple(values[law.index] for values in found)
-        # The profile interval is the union, over sigma, of the intervals that each leaves room for.
-        spent = (
-            np.array([[modes.search.value - modes.profile(x)[0]] for x in xs])
-            if modes.search
-            else 0.0
-        )
-        each: Any = self.route.law(etas, quantity)
-        half = np.sqrt(np.maximum(z * z - 2 * spent, 0) * each.variance)
-        return (
-            np.sqrt(law.variance[0]),
-            (each.mean - half).min(axis=0),
-            (each.mean + half).max(axis=0),
-        )
 
 
 class _Line:

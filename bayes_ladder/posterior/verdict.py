@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from bayes_ladder.stairs.record import Stair
 from bayes_ladder.errors import FitError, LadderError, listed
 from bayes_ladder.expressions.tree import walk
 from bayes_ladder.inference.averaging import posterior_average
@@ -21,7 +20,7 @@ from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.routes.route import spreads_of
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import variables_in
-from bayes_ladder.stairs.record import BAYES, MAP2, STAIRS, stair_of
+from bayes_ladder.stairs.record import BAYES, MAP2, STAIRS, Stair
 
 LARGEST_SHIFT, LARGEST_WIDTH, SHARE = 0.2, 0.2, 0.95
 _PROB = 0.9

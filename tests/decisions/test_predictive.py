@@ -7,7 +7,6 @@ from scipy import special, stats
 
 import bayes_ladder as bl
 from bayes_ladder import budgets
-from bayes_ladder.inference import sampler
 
 ADDED = {"prior", "prior_predictive", "posterior_predictive", "log_likelihood"}
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import integrate, stats
 
-from bayes_ladder import budgets
 import bayes_ladder as bl
+from bayes_ladder import budgets
 
 FLAT = {"mean": 0.5, "concentration": 2}
 TABLE = {"g": ["sure", "vague", "poor"], "k": [600, 1, 3], "n": [1000, 2, 30]}

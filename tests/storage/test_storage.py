@@ -19,9 +19,8 @@ from scipy import special, stats
 
 import bayes_ladder as bl
 from bayes_ladder import budgets
-from bayes_ladder.inference import sampler
-from bayes_ladder.stairs.record import STAIRS
 from bayes_ladder.spec.formulas.functions import FUNCTIONS
+from bayes_ladder.stairs.record import STAIRS
 from bayes_ladder.storage import specs as stored_spec
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.nc"

@@ -14,7 +14,6 @@ import numpy as np
 from scipy.special import softmax
 
 from bayes_ladder import budgets
-from bayes_ladder.stairs.record import MAP2
 from bayes_ladder.density.joint import Joint, Point
 from bayes_ladder.density.newton import Newton, Top
 from bayes_ladder.density.row_densities import Density
@@ -29,6 +28,7 @@ from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.routes.laplace import Laplace
 from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import PARAM, content, is_linear_in_params
+from bayes_ladder.stairs.record import MAP2
 
 # The trapezoid rule out to 13 standard deviations, since a row's own tail can be far from normal.
 _STEPS = np.linspace(-2.6, 2.6, 53)[:, None]
