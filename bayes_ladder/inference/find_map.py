@@ -5,13 +5,29 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
+from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter
 
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.stairs.emitted import Emitted
 
+_MOST_OPERANDS = 30
+
+
+@node_rewriter([pt.add, pt.mul])
+def _in_halves(_: Any, node: Any) -> Any:
+    """PyMC flattens sums and products, and PyTensor's Python mode refuses long ones."""
+    if len(node.inputs) <= _MOST_OPERANDS:
+        return None
+    half = len(node.inputs) // 2
+    return [node.op(node.op(*node.inputs[:half]), node.op(*node.inputs[half:]))]
+
+
 # A graph that is run a few times repays neither compiling nor rewriting.
-_AS_WRITTEN = Mode("py", None)
+_AS_WRITTEN = Mode("py", None).register(
+    (EquilibriumGraphRewriter([_in_halves], max_use_ratio=10), 1)
+)
 
 
 def find_map(

@@ -206,3 +206,13 @@ def test_a_conflict_is_found_behind_a_spread_and_in_a_param():
     assert "'nu'" in bl.fit(spec, panel(), 4).notes[0]
     one = bl.beta_binomial("k", "n", priors={"theta": bl.Beta(900, 100)})
     assert "data alone give 0.1" in bl.fit(one, {"k": [10], "n": [100]}, 4).notes[-1]
+
+
+def test_many_covariates_pass_through_pymc():
+    terms = " + ".join(f"x{at}" for at in range(40))
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(3, 1, (400, 40))).add_prefix("x")
+    table = table.assign(g=rng.integers(0, 8, 400))
+    table["y"] = rng.normal(size=8)[table["g"]] + rng.normal(size=400)
+    fit = bl.fit(bl.formula(f"y ~ {terms} + (1 | g)"), table, "map2")
+    assert fit.status == "converged"
