@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import FitError
+from bayes_ladder.expressions.tree import walk
 from bayes_ladder.inference.solution import exactly
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import By
@@ -41,12 +42,20 @@ def ungrouped(fit: Estimate, prob: float, posterior: Posterior) -> pd.DataFrame:
     estimates = [np.array([_scalar(fit, part)]) for part in parts]
     estimate, _, lower, upper = values = _rows(targets, estimates, prob, posterior)
     for row, part in enumerate(parts if fit.status == "boundary" else ()):
-        own_limit = layout.start(part) in fit.solution.limits
         ends = (-1, 1) if part.name in layout.matrices else (0, np.inf, -np.inf)
-        if estimate[row] in ends or (own_limit and not fit.bound.coordinates.is_moved(part)):
+        if estimate[row] in ends or _is_on_edge(fit, part):
             lower[row] = np.fmin(lower[row], estimate[row])
             upper[row] = np.fmax(upper[row], estimate[row])
     return pd.DataFrame(values.T, [label for item in targets for label in item.index], _COLUMNS)
+
+
+def _is_on_edge(fit: Estimate, part: Element) -> bool:
+    """A spread in the user's coordinates is on the edge if its covariance matrix is singular."""
+    coordinates, behind = fit.bound.coordinates, [part]
+    if coordinates.is_moved(part):
+        is_spread = any(part in block.spreads for block in coordinates.blocks)
+        behind = [p for p in walk(coordinates.expr(part)) if isinstance(p, Element) and is_spread]
+    return any(fit.bound.layout.start(p) in fit.solution.limits for p in behind)
 
 
 def _scalar(fit: Estimate, part: Element) -> float:

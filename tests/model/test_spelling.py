@@ -216,3 +216,17 @@ def test_many_covariates_pass_through_pymc():
     table["y"] = rng.normal(size=8)[table["g"]] + rng.normal(size=400)
     fit = bl.fit(bl.formula(f"y ~ {terms} + (1 | g)"), table, "map2")
     assert fit.status == "converged"
+
+
+def _parallel_lines():
+    g, year = np.repeat(np.arange(10), 4), np.tile(np.arange(2001.0, 2005), 10)
+    rng = np.random.default_rng(1)
+    y = rng.normal(size=10)[g] + np.tile([1, -1, -1, 1], 10) * rng.normal(0, 0.3, 10)[g]
+    return pd.DataFrame({"g": g, "year": year, "y": y, "x": rng.normal(size=40) + year - 2000})
+
+
+def test_a_singular_fit_has_its_spreads_inside_their_intervals():
+    fit = bl.fit(bl.formula("y ~ year + (year | g)"), _parallel_lines(), "ml2")
+    rows = fit.summary().filter(like="_sigma", axis=0)
+    assert fit.status == "boundary"
+    assert rows["estimate"].between(rows["lower"], rows["upper"]).all()
