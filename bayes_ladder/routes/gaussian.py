@@ -380,6 +380,11 @@ class _LinearForm:
             )
             for key, coefficient in terms.items()
         ]
+        #: By node and slot, the terms that are the same in every row, which can be hundreds.
+        self.shared = np.zeros((len(etas), len(latents) + 1))
+        for slot, atom, column in self.terms:
+            self.shared[:, slot] += 0.0 if np.ndim(column) else atom * column
+        self.terms = [item for item in self.terms if np.ndim(item[2])]
         self.indices = np.zeros((frame.size, len(latents)), np.int64)
         self.unseen = np.zeros(self.indices.shape, bool)
         for part, slot in slots.items():
@@ -390,7 +395,7 @@ class _LinearForm:
         self.means, self.variances = np.empty((2, len(etas), frame.size))
 
     def fill(self, node: int, factor: Factor, solution: np.ndarray) -> None:
-        weights = np.zeros((self.indices.shape[1] + 1, len(self.indices)))
+        weights = np.repeat(self.shared[node, :, None], len(self.indices), axis=1)
         for slot, atom, column in self.terms:
             weights[slot] += atom[node] * column
         seen = np.where(self.unseen, 0.0, weights[:-1].T)
