@@ -19,6 +19,7 @@ from bayes_ladder.spec.algebra import Element, element, fold
 class Block:
     """The scalars of one `Basis`. Group effects also have `spreads` and `correlated`."""
 
+    basis: Basis
     members: list[Element]
     mixing: np.ndarray
     spreads: list[Expr]
@@ -59,7 +60,7 @@ class Coordinates:
         members = [element(variables[name], index) for name, index in basis.members]
         correlated = next((b for b in self.layout.correlated if members[0] in b.members), None)
         spreads = [priors[member].usual["sigma"] for member in members] if correlated else []
-        return Block(members, np.array(basis.mixing), spreads, correlated)
+        return Block(basis, members, np.array(basis.mixing), spreads, correlated)
 
     def is_moved(self, part: Element) -> bool:
         return part in self._homes
@@ -88,6 +89,19 @@ class Coordinates:
     def standard(self, vectors: np.ndarray) -> np.ndarray:
         """The inverse of `typed`."""
         return self._mapped(vectors, [np.linalg.inv(block.mixing) for block in self.blocks])
+
+    def holding(self, vectors: np.ndarray, typed: np.ndarray, held: np.ndarray) -> np.ndarray:
+        """The standard form of `typed`, except that coefficients which are not `held` keep the
+        standard values in `vectors`. So a free intercept follows a held slope."""
+        result = self.standard(typed)
+        for block in (block for block in self.blocks if block.correlated is None):
+            places = np.array([self.layout.start(part) for part in block.members])
+            own, free = places[held[places]], places[~held[places]]
+            rows = block.mixing[held[places]]
+            rest = typed[:, own] - vectors[:, free] @ rows[:, ~held[places]].T
+            result[:, own] = np.linalg.solve(rows[:, held[places]], rest.T).T
+            result[:, free] = vectors[:, free]
+        return result
 
     def typed_steps(self, steps: np.ndarray, rounding: float) -> np.ndarray:
         """Changes of the coefficients in the user's coordinates, with exact zeros where they

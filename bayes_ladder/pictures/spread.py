@@ -1,5 +1,7 @@
 """The evidence as a function of the spread between groups, with each stair's answer on it."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,6 +12,9 @@ from bayes_ladder.inference.evidence import objective_of
 from bayes_ladder.inference.objective import Objective
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.search import maximise
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.design.standardise import with_last
+from bayes_ladder.model.layout import Layout
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import INK, RED, short
@@ -51,7 +56,8 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     least, most = first.bound.spec.supports[first.bound.layout.eta[spread.index].name]
     low, high = max(low, least), min(high, most)
     # A route of its own, since a search may adapt a route's numerical rule.
-    route = Problem(first.bound).routes.get("auto" if first.route == "none" else first.route)
+    bound = _with_own_spread(first.bound, spread.index)
+    route = Problem(bound).routes.get("auto" if first.route == "none" else first.route)
     points = np.clip(marks[:, 0], low, high)
     even = (np.geomspace if logarithmic else np.linspace)(
         low, high, 41 if route.work < budgets.CHEAP_EVALUATION else 13
@@ -81,6 +87,16 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     title = f"What the data say about {short(name)}"
     axis = f"{short(name)}: {'less' if logarithmic else 'more'} pooling to the left"
     return style.finish(ax, title, axis, "log evidence, from its peak", columns=3)
+
+
+def _with_own_spread(bound: Bound, index: int) -> Bound:
+    """The model in coordinates where this spread is the one that `summary()` reports."""
+    part = bound.layout.eta[index]
+    for block in bound.coordinates.blocks:
+        if part in block.spreads and bound.coordinates.is_moved(part):
+            spec = with_last(bound.spec, block.basis, block.spreads.index(part), bound.frames[0])
+            return replace(bound, spec=spec, layout=Layout(spec, bound.layout.groupings))
+    return bound
 
 
 def _window(marks: np.ndarray, logarithmic: bool) -> tuple[float, float]:
@@ -117,8 +133,9 @@ def _posterior(ax: Axes, fit: Fit, index: int, low: float, high: float, logarith
     """Stair 5's draws, as a histogram along the foot of the axes."""
     if fit.solution.draws is None:
         return
+    etas = fit.solution.draws[..., : fit.bound.layout.n_eta]
     edges = (np.geomspace if logarithmic else np.linspace)(low, high, 41)
-    counts = np.histogram(fit.solution.draws[..., index], edges)[0]
+    counts = np.histogram(fit.bound.coordinates.typed(etas)[..., index], edges)[0]
     ax.stairs(
         0.35 * _DEPTH * counts / counts.max(initial=1) - _DEPTH, edges, baseline=-_DEPTH, fill=True,
         color=RED, alpha=0.3, label="draws of stair 5",

@@ -163,6 +163,22 @@ def test_evidence_peaks_at_stair_3_among_several_spreads(sleep):
     assert spread[heights.argmax()] == pytest.approx(5.717, abs=1e-3)  # lme4, by ML
 
 
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e6])
+def test_evidence_profiles_the_spread_that_the_summary_reports(origin):
+    rng = np.random.default_rng(3)
+    g, t = np.repeat(np.arange(12), 8), np.tile(np.arange(8.0), 12)
+    y = rng.normal(size=12)[g] + rng.normal(0, 0.4, 12)[g] * t + rng.normal(0, 0.5, 96)
+    table = pd.DataFrame({"g": g, "t": t + origin, "y": y})
+    fit = bl.fit(bl.formula("y ~ t + (t | g)"), table, "ml2")
+    spread, heights = line(bl.plot.evidence(fit, "1|g_sigma"), "profile")
+    assert spread[np.nanargmax(heights)] == fit.summary().estimate["1|g_sigma"]
+    if origin:  # so far away, the spread of the heights is that of the slopes times the distance
+        slopes, expected = line(bl.plot.evidence(fit, "t|g_sigma"), "profile")
+        near = heights > -3
+        found = np.interp(spread[near] / origin, slopes, expected)
+        np.testing.assert_allclose(heights[near], found, atol=0.1)
+
+
 def test_evidence_says_when_the_peak_is_at_infinity():
     table = {"g": range(6), "k": [10] * 6, "n": [50] * 6}
     figure = bl.plot.evidence(bl.fit(bl.beta_binomial("k", "n", "g"), table, "ml2"))

@@ -6,7 +6,7 @@ The map has determinant one, so densities and REML's evidence need no correction
 prior the user chose keeps its meaning.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy.linalg import solve_triangular
 from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
 from bayes_ladder.model.design.default_priors import Scales, correlated_params, has_default_spread
+from bayes_ladder.model.frames import Frame
 from bayes_ladder.spec.algebra import Element, element
 from bayes_ladder.spec.nodes import Spec, Variable
 
@@ -37,18 +38,45 @@ def standardise(spec: Spec, scales: Scales) -> Spec:
         for place, member in enumerate(basis.members)
         if any(row[place] for row in basis.mixing[:place])
     }
+    return spec.revised(lambda x: x, lambda x: _swapped(x, columns)) if columns else spec
+
+
+def with_last(spec: Spec, basis: Basis, place: int, frame: Frame) -> Spec:
+    """The same likelihood with one member of `basis` orthogonalised last, so that its variable is
+    the user's own. Priors are not carried over."""
+    mixing, size = np.array(basis.mixing), len(basis.members)
+    order = [*range(place), *range(place + 1, size), place]
+    typed = np.linalg.qr(frame.data(basis).T, mode="r") @ np.linalg.inv(mixing)
+    triangle = np.linalg.qr(typed[:, order], mode="r")
+    mixing[np.ix_(order, order)] = solve_triangular(
+        triangle / np.diag(triangle)[:, None], np.eye(size), unit_diagonal=True
+    )
+    fresh = replace(basis, mixing=tuple(map(tuple, mixing.tolist())))
+    # Even the constant's column now varies by row, so each depends on all the typed ones.
+    columns = {x: StandardColumn(basis.columns, fresh, at) for at, x in enumerate(basis.members)}
+
+    def term(expr: Expr) -> Expr:
+        is_intercept = isinstance(expr, Variable) and (expr.name, 0) in columns
+        return columns[expr.name, 0] * expr if is_intercept else expr  # type: ignore[attr-defined]
 
     def swap(expr: Expr) -> Expr | None:
-        found = _product(expr)
-        if found is None:
-            return None
-        variable, typed = found
-        standard = tuple(columns.get((variable.name, at), x) for at, x in enumerate(typed))
-        left = expr.children[0]
-        left = replace(left, args=standard) if isinstance(left, Matrix) else standard[0]
-        return expr.with_children((left, variable))
+        if is_op(expr, "add"):
+            return expr.with_children(tuple(map(term, expr.children)))
+        return _swapped(expr, columns)
 
-    return spec.revised(lambda variable: variable, swap) if columns else spec
+    return spec.revised(lambda variable: variable, swap)
+
+
+def _swapped(expr: Expr, columns: Mapping[tuple[str, int], Expr]) -> Expr | None:
+    """A formula's term with those of its columns that are in `columns` replaced."""
+    found = _product(expr)
+    if found is None:
+        return None
+    variable, typed = found
+    standard = tuple(columns.get((variable.name, at), x) for at, x in enumerate(typed))
+    left = expr.children[0]
+    left = replace(left, args=standard) if isinstance(left, Matrix) else standard[0]
+    return expr.with_children((left, variable))
 
 
 def _product(expr: Expr) -> tuple[Variable, tuple[Expr, ...]] | None:
