@@ -105,10 +105,11 @@ class Simulator:
             return draw_vectors(bound, self.variables, self.fixed, count, rng)
         ungrouped = [v for v in bound.spec.variables.values() if not getattr(v, "by", ())]
         drawable = [v for v in ungrouped if v.prior.family.proper]
-        typed = coordinates.typed(np.nan_to_num(draw_vectors(bound, drawable, {}, count, rng)))
+        drawn = np.nan_to_num(draw_vectors(bound, drawable, {}, count, rng))
+        typed, held = coordinates.typed(drawn), np.zeros(bound.layout.size, bool)
         for name, flat in self.fixed.items():
-            typed[:, spans[name]] = flat
-        standard = coordinates.standard(typed)
+            typed[:, spans[name]], held[spans[name]] = flat, True
+        standard = coordinates.holding(drawn, typed, held)
         known = {
             name: standard[:, spans[name]] for name in (*self.fixed, *(v.name for v in ungrouped))
         }

@@ -230,3 +230,12 @@ def test_a_singular_fit_has_its_spreads_inside_their_intervals():
     rows = fit.summary().filter(like="_sigma", axis=0)
     assert fit.status == "boundary"
     assert rows["estimate"].between(rows["lower"], rows["upper"]).all()
+
+
+@pytest.mark.parametrize("terms", ["year + x", "x + year"])
+def test_a_simulated_intercept_follows_a_slope_that_is_fixed(terms):
+    table = _parallel_lines()
+    spec = bl.fit(bl.formula(f"y ~ {terms} + (1 | g)"), table, "map2").spec
+    drawn, truth = bl.simulate(spec, table, at={"year": 50.0}, seed=0)
+    assert float(truth["year"]) == pytest.approx(50.0)
+    assert abs(drawn["y"].mean()) < 5 * 5 * table["y"].std()  # five prior standard deviations
