@@ -120,7 +120,8 @@ def locate(levels: pd.Index, wanted: pd.Index) -> np.ndarray:
 
 
 def _itself(label: Hashable) -> Hashable:
-    return label
+    """In UTC, since the hour that repeats when clocks go back hashes like its first occurrence."""
+    return label.tz_convert("UTC") if isinstance(label, pd.Timestamp) and label.tz else label
 
 
 def _matched(levels: list[Any], wanted: list[Any], places: np.ndarray, key: _Key) -> np.ndarray:
@@ -151,6 +152,8 @@ def _meanings(labels: pd.Index, others: pd.Index) -> list[Any]:
     if isinstance(labels, pd.PeriodIndex) and not isinstance(others, pd.PeriodIndex):
         # A source without periods holds their ordinals, or their first moments.
         return (labels.asi8 if others.dtype.kind == "i" else labels.to_timestamp()).tolist()
+    if isinstance(labels, pd.TimedeltaIndex) and others.dtype.kind == "i":
+        return labels.asi8.tolist()  # Parquet stores a duration as a count of its unit
     readings = _as_dates(labels)
     if len(readings) > 1 and isinstance(meaning(others[0]), pd.Timestamp):
         raise DataError(

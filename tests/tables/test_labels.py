@@ -178,3 +178,21 @@ def test_a_comparison_keeps_fitted_lookalikes_apart():
         fit = bl.fit(bl.formula('y ~ I(g == "01")'), table_of(["01", "1"]), 1)
     found = [fit.predict({"g": [label]}, plug_in=True)["mean"][0] for label in ("01", "1")]
     assert found == pytest.approx([0.5, 10.5])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.date_range("2024-10-27 00:00", periods=5, freq="h", tz="Europe/Paris"),
+        pd.to_timedelta(range(5), unit="h"),
+    ],
+    ids=["clocks go back", "durations"],
+)
+def test_times_are_found_in_an_engines_view_of_their_file(labels, tmp_path):
+    duckdb = pytest.importorskip("duckdb")
+    table = pd.DataFrame({"g": labels.repeat(2), "y": [0.0, 1, 4, 6, 2, 3, 9, 8, 5, 7]})
+    table.to_parquet(tmp_path / "table.parquet")
+    view = duckdb.connect().read_parquet(str(tmp_path / "table.parquet"))
+    fit = bl.fit(bl.normal_normal(y="y", by="g"), table, "ml2")
+    np.testing.assert_allclose(fit.predict(view, unseen="raise"), fit.predict(table))
+    assert len(bl.update(fit, view).groups()) == 5
