@@ -166,6 +166,8 @@ def _described(
         if sign.any()
     }
     names = [layout.name(p) for p, sign, x in zip(parts, signs[0], varying) if sign and x]
+    if signs[0, ~varying].any():  # the baseline is separated, so every other level differs from it
+        names = list(dict.fromkeys(p.name for p, s, x in zip(parts, signs[0], varying) if s and x))
     rest = bound.frames[0].take(np.flatnonzero(~separated[rows.place]))
     held = [parts[at] for at in order[: len(steps) - 1]]
     return Separation(

@@ -211,7 +211,10 @@ class Estimate:
     def target(self, name: str | None, kind: str = "level") -> Target:
         """A variable that this stair estimates, as quantities with labels."""
         if (name, kind) not in self._targets:
-            self._targets[name, kind] = self._estimated(target(self.bound, name, kind))
+            # Covariates are typical of the rows that were not separated, or every level would be
+            # at its limit.
+            found = target(self.finite_problem.bound, name, kind)
+            self._targets[name, kind] = self._estimated(found)
         return self._targets[name, kind]
 
     def _estimated(self, found: Target) -> Target:
@@ -261,9 +264,9 @@ class Estimate:
 
 def in_the_limit(bound: Bound, vectors: np.ndarray, quantity: Quantity) -> np.ndarray:
     """A quantity at an estimate. The second vector, if any, is further towards its infinite
-    values; whatever keeps moving between the two is infinite too."""
-    values = Values(bound, vectors, quantity.frame).full(quantity.expr)
+    values; whatever keeps growing between the two is infinite too, or shrinking, zero."""
+    near, far = Values(bound, vectors, quantity.frame).full(quantity.expr)[[0, -1]]
     with np.errstate(invalid="ignore"):
-        gone = np.abs(values[-1] - values[0]) > 1e-6 * np.abs(values[0]) + 1e-6
-        gone &= np.abs(values[-1]) > np.abs(values[0])
-    return exactly(np.where(gone, np.copysign(np.inf, values[-1]), values[-1]))
+        grows = (np.abs(far - near) > 1e-6 * np.abs(near) + 1e-6) & (np.abs(far) > np.abs(near))
+        vanishes = np.abs(far) < 1e-3 * np.abs(near)
+    return exactly(np.where(grows, np.copysign(np.inf, far), np.where(vanishes, 0.0, far)))

@@ -17,6 +17,7 @@ from bayes_ladder.posterior.levels import level
 from bayes_ladder.posterior.quantities import Target, sizes
 from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.spec.algebra import Element
+from bayes_ladder.stairs.record import ML
 from bayes_ladder.stairs.roles import in_likelihood
 
 _COLUMNS = ("estimate", "sd", "lower", "upper")
@@ -42,8 +43,8 @@ def ungrouped(fit: Estimate, prob: float, posterior: Posterior) -> pd.DataFrame:
     estimates = [np.array([_scalar(fit, part)]) for part in parts]
     estimate, _, lower, upper = values = _rows(targets, estimates, prob, posterior)
     for row, part in enumerate(parts if fit.status == "boundary" else ()):
-        ends = (-1, 1) if part.name in layout.matrices else (0, np.inf, -np.inf)
-        if estimate[row] in ends or _is_on_edge(fit, part):
+        is_extreme = estimate[row] in (0, np.inf, -np.inf) or part.name in layout.matrices
+        if is_extreme or _is_on_edge(fit, part):
             lower[row] = np.fmin(lower[row], estimate[row])
             upper[row] = np.fmax(upper[row], estimate[row])
     return pd.DataFrame(values.T, [label for item in targets for label in item.index], _COLUMNS)
@@ -88,12 +89,27 @@ def raw(fit: Estimate, part: Element, quantity: Quantity, kind: str) -> np.ndarr
         return np.full(quantity.frame.size, np.nan)
     is_eta = np.arange(bound.layout.size) < bound.layout.n_eta
     vectors = np.where(np.isnan(unpooled) & is_eta, fit.vector, unpooled)
-    if not finer:
-        return in_the_limit(bound, vectors, quantity)
-    finest = max(finer, key=bound.layout.levels)
-    inner = Quantity(level(bound, part, finest).expr, bound.level_frame(finest))
+    if finer:
+        values = _mean_of_finer(fit, part, vectors, max(finer, key=bound.layout.levels))
+    else:
+        values = in_the_limit(bound, vectors, quantity)
+    return np.where(_only_seem_extreme(fit, part, values), np.nan, values)
+
+
+def _mean_of_finer(fit: Estimate, part: Element, vectors: np.ndarray, finer: By) -> np.ndarray:
+    bound = fit.finite_problem.bound
+    inner = Quantity(level(bound, part, finer).expr, bound.level_frame(finer))
     values = pd.Series(in_the_limit(bound, vectors, inner)).groupby(inner.frame.codes[part.by])
-    return values.mean().reindex(range(quantity.frame.size)).to_numpy()
+    return values.mean().reindex(range(bound.layout.levels(part.by))).to_numpy()
+
+
+def _only_seem_extreme(fit: Estimate, part: Element, values: np.ndarray) -> np.ndarray:
+    """Where a covariate separates some rows, its mean puts every level at a limit on stair 1."""
+    separation = fit.problem.separation(ML)
+    if separation is None or fit.finite_problem is not fit.problem:
+        return np.zeros(len(values), bool)
+    has_other_rows = separation.rest.frames[0].sums(part.by, len(values)) > 0
+    return has_other_rows & (np.isin(values, (0, 1)) | np.isinf(values))
 
 
 def _in_predictors(bound: Bound) -> list[By]:

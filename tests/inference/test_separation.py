@@ -48,6 +48,10 @@ def test_an_empty_baseline_among_counts_with_a_year(tmp_path):
         assert [point.Intercept, *point.a] == [-np.inf, np.inf, np.inf]
         for name in ("year", "1|g_sigma"):
             assert point[name] == pytest.approx(float(rest.point[name]), rel=1e-4)
+    assert "Separation: 'a' predicts" in fit.notes[-1]
+    columns = ["raw", "estimate"]
+    np.testing.assert_allclose(fit.groups()[columns], rest.groups()[columns], rtol=1e-3)
+    assert bl.fit(spec, table, 4).groups().raw.isna().all()
     want = bl.contrast(rest, "a", "r", "q").estimate
     assert bl.contrast(fit, "a", "r", "q").estimate == pytest.approx(want, abs=1e-4)
 
