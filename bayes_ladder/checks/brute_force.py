@@ -126,6 +126,7 @@ def scan(form: ClosedForm, height: Height, eta: np.ndarray, places: Sequence[int
     space = space_of(form.bound)
 
     def sweep(start: np.ndarray, rivals: list[np.ndarray]) -> tuple[np.ndarray, float]:
+        """One round of coordinate ascent. Peaks far from `start` are added to `rivals`."""
         best = float(height(start[None])[0])
         for place in places:
             x = space.free(start)
@@ -149,13 +150,16 @@ def scan(form: ClosedForm, height: Height, eta: np.ndarray, places: Sequence[int
     return best
 
 
-def _rule(size: int, count: int, is_grid: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes about the origin, reaching far into the tails, and the log of each one's volume."""
-    if not is_grid:
-        uniform = stats.qmc.Sobol(size + 1, rng=0).random_base2(int(np.log2(count)))
-        radius = np.sqrt(4 / stats.chi2.ppf(uniform[:, :1], 4))
-        nodes = special.ndtri(uniform[:, 1:]) * radius
-        return nodes, (4 + size) / 2 * np.log1p((nodes**2).sum(axis=1) / 4)
+def _student_rule(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sobol points of a t with 4 degrees of freedom, and their log volumes, −log density."""
+    uniform = stats.qmc.Sobol(size + 1, rng=0).random_base2(int(np.log2(count)))
+    radius = np.sqrt(4 / stats.chi2.ppf(uniform[:, :1], 4))
+    nodes = special.ndtri(uniform[:, 1:]) * radius
+    return nodes, (4 + size) / 2 * np.log1p((nodes**2).sum(axis=1) / 4)
+
+
+def _sinh_grid(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """An even grid in u, mapped far into the tails by 2 sinh(u / 2), and its log volumes."""
     side = min(int(min(count, 20_000) ** (1 / size) + 1e-9), 61)
     u = np.linspace(-1, 1, side) * min(7, (side - 1) / 3)
     nodes = np.stack(np.meshgrid(*[2 * np.sinh(u / 2)] * size, indexing="ij"), axis=-1)
@@ -185,7 +189,8 @@ def integrate(
     space, prior = space_of(bound), log_prior(bound, bound.layout.eta, of_partials=True)
     count = affordable_nodes(form)
     is_grid = size <= 3 and count >= 11**size and not (smooth and size > 1 and count > 4096)
-    nodes, volumes = _rule(size, count if is_grid or smooth else min(count, 4096), is_grid)
+    rule = _sinh_grid if is_grid else _student_rule
+    nodes, volumes = rule(size, count if is_grid or smooth else min(count, 4096))
     xs = space.free(near)
     centre, deviations = xs.mean(axis=0), xs - xs.mean(axis=0)
     # QR keeps the digits that a covariance matrix would lose to a covariate far from 0.
@@ -194,6 +199,7 @@ def integrate(
         etas, slopes, _ = space.expand(np.clip(centre + nodes @ root, *space.edges()))
         logs = form.log_evidence(etas) + prior(etas) + np.log(np.abs(slopes)).sum(axis=1) + volumes
         weights = special.softmax(np.where(np.isfinite(logs), logs, -np.inf))
+        # Move the nodes to the posterior's mean and covariance, until those are near 0 and I.
         shift = weights @ nodes
         stretch = (weights * (nodes - shift).T) @ (nodes - shift)
         if np.linalg.norm(shift) < 0.4 and np.abs(np.log(np.linalg.eigvalsh(stretch))).max() < 0.7:

@@ -9,10 +9,11 @@ from scipy import special
 
 from bayes_ladder.decisions.exact_losses import Answer, closed_form
 from bayes_ladder.decisions.loss import Loss, applied, as_loss
-from bayes_ladder.decisions.points import Divergent, Points, minimise, quadrature, refuse, slices
+from bayes_ladder.decisions.points import Divergent, Points, quadrature, refuse, slices
 from bayes_ladder.decisions.subjects import is_chain, is_known, monte_carlo_error, require_fit
 from bayes_ladder.errors import DataError, SpecError, listed
 from bayes_ladder.model.values import Quantity
+from bayes_ladder.numerics.minima import minimise
 from bayes_ladder.posterior.beliefs import Averaged
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
@@ -133,6 +134,7 @@ def _by_draws(
 
 
 def _defined(points: Points, values: np.ndarray, role: str) -> np.ndarray:
+    """`values`, unless the user's function that gave them returned NaN."""
     undefined = np.isnan(values)
     if undefined.any():
         theta = points.values.flat[np.argmax(np.where(undefined, points.weights, -1))]
@@ -152,6 +154,7 @@ def _transformed(points: Points, of: Function | None) -> Points:
 
 
 def _best(points: Points, loss: Loss, check: bool = True) -> np.ndarray:
+    """The Bayes estimate: a quantile, a mean, −log E exp(−aθ) / a, E[θ w] / E[w], or a search."""
     theta = points.values
     if loss.name in ("absolute", "quantile"):
         return points.quantile(loss.parameter or 0.5)
@@ -173,6 +176,8 @@ def _best(points: Points, loss: Loss, check: bool = True) -> np.ndarray:
 
 
 def _searched(points: Points, loss: Loss, check: bool) -> np.ndarray:
+    """The minimiser of a user's own loss, sought first among the posterior's quantiles."""
+
     def costs(d: np.ndarray) -> np.ndarray:
         return points.patched(loss(points.values, d))
 
@@ -189,6 +194,7 @@ def _searched(points: Points, loss: Loss, check: bool) -> np.ndarray:
 
 
 def _checked(points: Points, loss: Loss, best: np.ndarray) -> Answer:
+    """An estimate with its expected loss, which must exist."""
     refuse(~np.isfinite(best))
     costs = points.patched(loss(points.values, best))
     points.require_finite(costs)

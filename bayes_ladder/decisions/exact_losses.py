@@ -29,7 +29,11 @@ def closed_form(mixture: Mixture, loss: Loss) -> Answer | None:
 
 
 def _quantile(mixture: Mixture, q: float) -> Answer:
-    """By Stein's identity, E (θ − d)₊ = (mean − d) P(θ > d) + kernel(d) density(d)."""
+    """By Stein's identity, E (θ − d)₊ = (mean − d) P(θ > d) + kernel(d) density(d).
+
+    Stein's kernel is the variance for a normal, d / rate for a Gamma and d (1 − d) / (α + β) for a
+    Beta. The expected loss at the q quantile d is E (θ − d)₊ − (1 − q) (mean − d).
+    """
     law, d = mixture.law, mixture.quantile(q)
     if isinstance(law, laws.Beta):
         kernel = d * (1 - d) / (law.first + law.second)
@@ -69,6 +73,11 @@ def _log_kummer(a: np.ndarray, b: np.ndarray, z: float) -> np.ndarray:
 
 
 def _relative(mixture: Mixture) -> Answer | None:
+    """d = E θ⁻¹ / E θ⁻², at which the expected loss is 1 − (E θ⁻¹)² / E θ⁻².
+
+    For a Beta or a Gamma, those moments exist if the first shape exceeds 2. A normal must keep
+    away from 0, and then needs quadrature.
+    """
     law, weights = mixture.law, mixture.weights
     if not isinstance(law, laws.Beta | laws.Gamma):
         zero = np.zeros(1)

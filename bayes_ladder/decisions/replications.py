@@ -87,17 +87,10 @@ class _Batch:
         if self.free[2]:
             sigma = np.sqrt(self.within / max(self.pair.rows - len(self.amount), 1))
         noise = self.pair.noise(mean, sigma, self.amount) + 0 * raw
-        least = noise.min(axis=-1, keepdims=True) / np.sqrt(len(self.amount))
         most = np.square(raw - mean).max(axis=-1, keepdims=True) if self.is_normal else 100.0
-        span = np.maximum(8 * most / least, 100.0) / 0.02
-        steps = int(np.clip(np.log2(np.max(span[np.isfinite(span)], initial=2.0)), 12, 100))
         # τ², or for counts 1 / spread
-        variance = least * np.concatenate(
-            [
-                np.array([[TINY], [1e-6], [1e-4], [2e-3]]) + 0 * span,
-                0.02 * span ** np.linspace(0, 1, steps + 1)[:, None],
-            ],
-            axis=1,
+        variance = _trial_variances(
+            noise.min(axis=-1, keepdims=True) / np.sqrt(raw.shape[-1]), most
         )
         precision = 1 / (noise + variance)
         information = precision.sum(axis=-1, keepdims=True)
@@ -127,12 +120,10 @@ class _Batch:
     def solve(self) -> np.ndarray:
         inputs, units = self.scan()
         heights = self.evidence(slice(None), *inputs)
-        rises = np.diff(heights, axis=1)
         top, everyone = heights.argmax(axis=1), np.arange(len(heights))
-        before = np.arange(rises.shape[1]) < top[:, None]
-        sure = np.where(before, rises > 1e-12, rises < -1e-12).all(axis=1) & (top < rises.shape[1])
+        sure = _has_one_peak(heights, top)
         if not self.is_normal:  # the scan's means are approximate, and might hide a second peak
-            sure &= ~self._has_shoulder(heights, top)
+            sure &= ~_has_shoulder(heights, top)
         best = [values[everyone, top][:, None] for values in inputs]
         rows = np.flatnonzero(sure & (top > 0))
         start, unit = [values[rows] for values in best], units[rows, top[rows]][:, None]
@@ -148,18 +139,40 @@ class _Batch:
         theta = self.raw + self.pair.shrinkage(mean, spread, sigma) * (mean - self.raw)
         return np.where(sure[:, None], theta, np.nan)
 
-    @staticmethod
-    def _has_shoulder(heights: np.ndarray, top: np.ndarray) -> np.ndarray:
-        """Whether the evidence levels off again beyond its peak while it is still near it."""
-        beyond = np.arange(1, heights.shape[1] - 1) > np.maximum(top, 4)[:, None]
-        near = heights[:, 1:-1] > heights.max(axis=1, keepdims=True) - 1
-        return (beyond & near & (np.diff(heights, 2, axis=1) > 0)).any(axis=1)
+
+def _trial_variances(least: np.ndarray, most: Any) -> np.ndarray:
+    """By (replication, trial, 1): 0, a few values far below `least`, then doublings past `most`.
+
+    `least` is about the smallest variance between groups that the table can detect.
+    """
+    span = np.maximum(8 * most / least, 100.0) / 0.02
+    steps = int(np.clip(np.log2(np.max(span[np.isfinite(span)], initial=2.0)), 12, 100))
+    near_zero = np.array([[TINY], [1e-6], [1e-4], [2e-3]]) + 0 * span
+    geometric = 0.02 * span ** np.linspace(0, 1, steps + 1)[:, None]
+    return least * np.concatenate([near_zero, geometric], axis=1)
+
+
+def _has_one_peak(heights: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Whether each row rises to `top` and then falls, before the scan ends."""
+    rises = np.diff(heights, axis=1)
+    before = np.arange(rises.shape[1]) < top[:, None]
+    return np.where(before, rises > 1e-12, rises < -1e-12).all(axis=1) & (top < rises.shape[1])
+
+
+def _has_shoulder(heights: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """Whether the evidence levels off again beyond its peak while it is still near it."""
+    beyond = np.arange(1, heights.shape[1] - 1) > np.maximum(top, 4)[:, None]
+    near = heights[:, 1:-1] > heights.max(axis=1, keepdims=True) - 1
+    return (beyond & near & (np.diff(heights, 2, axis=1) > 0)).any(axis=1)
 
 
 def _newton(
     height: Callable[[np.ndarray, np.ndarray], np.ndarray], count: int, size: int
 ) -> np.ndarray:
-    """Each row's maximum near 0, by differences; NaN where it is not concave or does not settle."""
+    """Each row's maximum near 0, by differences; NaN where it is not concave or does not settle.
+
+    height(rows, points) takes points by (row, point, coordinate). No step is longer than ½.
+    """
     axes, pairs = np.eye(size), list(itertools.combinations(range(size), 2))
     stencil = _STEP * np.vstack(
         [np.zeros(size), axes, -axes, *(axes[i] + axes[j] for i, j in pairs)]
@@ -169,16 +182,24 @@ def _newton(
         if not len(pending):
             break
         found = height(pending, x[pending, None] + stencil)
-        _, up, down, across = np.split(found - found[:, :1], [1, 1 + size, 1 + 2 * size], axis=1)
-        bend = (up + down)[..., None] * axes
-        for at, (i, j) in enumerate(pairs):
-            bend[:, i, j] = bend[:, j, i] = across[:, at] - up[:, i] - up[:, j]
-        concave = np.linalg.eigvalsh(np.nan_to_num(bend, posinf=0, neginf=0))[:, -1] < -1e-13
+        gradient, hessian = _differences(found, size, pairs)
+        concave = np.linalg.eigvalsh(np.nan_to_num(hessian, posinf=0, neginf=0))[:, -1] < -1e-13
         concave &= np.isfinite(found).all(axis=1)
-        bend[~concave] = -axes
-        step = -_STEP * np.linalg.solve(bend, (up - down)[..., None] / 2)[..., 0]
+        hessian[~concave] = -axes
+        step = -_STEP * np.linalg.solve(hessian, gradient[..., None])[..., 0]
         length = np.abs(step).max(axis=1)
         x[pending] += np.where(concave[:, None], step / np.maximum(2 * length, 1)[:, None], np.nan)
         pending = pending[concave & (length > 1e-5)]
     x[pending] = np.nan
     return x
+
+
+def _differences(
+    found: np.ndarray, size: int, pairs: list[tuple[int, int]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's gradient and Hessian, in units of the step, from its heights on the stencil."""
+    _, up, down, across = np.split(found - found[:, :1], [1, 1 + size, 1 + 2 * size], axis=1)
+    hessian = (up + down)[..., None] * np.eye(size)
+    for at, (i, j) in enumerate(pairs):
+        hessian[:, i, j] = hessian[:, j, i] = across[:, at] - up[:, i] - up[:, j]
+    return (up - down) / 2, hessian

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,13 +16,19 @@ _NORMAL_FROM = 1e7
 
 @dataclass(frozen=True, eq=False)
 class Law:
-    """Parameters by (node, column). If elements share columns, `index` gives each its own."""
+    """Two parameters, each by (node, column), where a node is a value of η.
+
+    If elements share columns, `index` gives each its own. The formulas here are those of a normal
+    with the law's mean and variance, which is the limit of every law as it narrows.
+    """
 
     first: np.ndarray
     second: np.ndarray
     index: np.ndarray | None = None
     lower = -np.inf
     upper = np.inf
+    #: The range of the unbounded coordinate that doubles can tell from the ends of the support.
+    farthest = (-np.inf, np.inf)
 
     @property
     def mean(self) -> np.ndarray:
@@ -32,12 +40,26 @@ class Law:
 
     @classmethod
     def matching(cls, mean: np.ndarray, variance: np.ndarray) -> Self:
+        """The law of this kind that has these moments."""
         return cls(mean, variance)
 
     def take(self, columns: Any) -> Self:
+        """Some of the columns, as a law of their own."""
         return replace(
             self, first=self.first[:, columns], second=self.second[:, columns], index=None
         )
+
+    def unbounded(self, x: np.ndarray) -> np.ndarray:
+        """A coordinate u that stretches the support over the whole line."""
+        return np.array(x)
+
+    def bounded(self, u: np.ndarray) -> np.ndarray:
+        """The inverse of `unbounded`."""
+        return np.array(u)
+
+    def stretch(self, x: np.ndarray) -> np.ndarray | float:
+        """dx/du."""
+        return 1.0
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         return special.ndtr((x - self.mean) / np.sqrt(self.variance + 1e-300))
@@ -58,43 +80,56 @@ class Law:
 
 
 class Normal(Law):
-    """Mean and variance."""
+    """`first` is the mean and `second` the variance."""
 
 
-class _Skewed(Law):
+class _Skewed(Law, ABC):
+    """A law with functions of its own, which give way to the normal's where `shape` is huge."""
+
     @property
+    @abstractmethod
     def shape(self) -> np.ndarray:
-        raise NotImplementedError
+        """A number that grows as the law approaches a normal."""
 
-    def exact(self, name: str, first: np.ndarray, second: np.ndarray, x: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+    @abstractmethod
+    def _cdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray: ...
 
-    def _either(self, name: str, x: Any) -> np.ndarray:
+    @abstractmethod
+    def _sf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _pdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _ppf(self, a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray: ...
+
+    def _either(
+        self, exact: Callable[..., np.ndarray], normal: Callable[..., np.ndarray], x: Any
+    ) -> np.ndarray:
         large = self.shape > _NORMAL_FROM
         if not large.any():
-            return self.exact(name, self.first, self.second, x)
-        exact = self.exact(
-            name, np.where(large, 1.0, self.first), np.where(large, 1.0, self.second), x
-        )
-        return np.where(large, getattr(Law, name)(self, x), exact)
+            return exact(self.first, self.second, x)
+        own = exact(np.where(large, 1.0, self.first), np.where(large, 1.0, self.second), x)
+        return np.where(large, normal(x), own)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        return self._either("cdf", np.clip(x, self.lower, self.upper))
+        return self._either(self._cdf, super().cdf, np.clip(x, self.lower, self.upper))
 
     def sf(self, x: np.ndarray) -> np.ndarray:
-        return self._either("sf", np.clip(x, self.lower, self.upper))
+        return self._either(self._sf, super().sf, np.clip(x, self.lower, self.upper))
 
     def pdf(self, x: np.ndarray) -> np.ndarray:
-        return self._either("pdf", x)
+        return self._either(self._pdf, super().pdf, x)
 
     def at_score(self, z: Any) -> np.ndarray:
-        return self._either("at_score", z)
+        return self._either(lambda a, b, z: self._ppf(a, b, special.ndtr(z)), super().at_score, z)
 
 
 class Beta(_Skewed):
-    """alpha and beta."""
+    """`first` is α and `second` is β."""
 
     lower, upper = 0.0, 1.0
+    farthest = (-700.0, 37.0)
 
     @property
     def shape(self) -> np.ndarray:
@@ -115,26 +150,37 @@ class Beta(_Skewed):
         total = np.maximum(mean * (1 - mean) / (variance + 1e-300) - 1, 1e-3)
         return cls(mean * total, (1 - mean) * total)
 
-    def exact(self, name: str, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-        if name == "pdf":
-            return np.exp(
-                special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b)
-            )
-        if name == "at_score":
-            return special.betaincinv(a, b, special.ndtr(x))
-        if name == "cdf":
-            return special.betainc(a, b, x)
+    def unbounded(self, x: np.ndarray) -> np.ndarray:
+        return special.logit(x)
+
+    def bounded(self, u: np.ndarray) -> np.ndarray:
+        return special.expit(u)
+
+    def stretch(self, x: np.ndarray) -> np.ndarray:
+        return x * (1 - x)
+
+    def _cdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return special.betainc(a, b, x)
+
+    def _sf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
         # 1 − x loses a rare rate's digits, but the function that avoids it is many times slower.
         return special.betainc(b, a, 1 - x) if np.min(x) > 1e-6 else special.betaincc(a, b, x)
+
+    def _pdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+    def _ppf(self, a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray:
+        return special.betaincinv(a, b, q)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.beta(self.first, self.second)
 
 
 class Gamma(_Skewed):
-    """Shape and rate."""
+    """`first` is the shape and `second` the rate."""
 
     lower = 0.0
+    farthest = (-700.0, 700.0)
 
     @property
     def shape(self) -> np.ndarray:
@@ -153,12 +199,26 @@ class Gamma(_Skewed):
         rate = mean / (variance + 1e-300)
         return cls(mean * rate, rate)
 
-    def exact(self, name: str, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-        if name == "pdf":
-            return b * np.exp(special.xlogy(a - 1, b * x) - b * x - special.gammaln(a))
-        if name == "at_score":
-            return special.gammaincinv(a, special.ndtr(x)) / b
-        return (special.gammainc if name == "cdf" else special.gammaincc)(a, b * x)
+    def unbounded(self, x: np.ndarray) -> np.ndarray:
+        return np.log(x)
+
+    def bounded(self, u: np.ndarray) -> np.ndarray:
+        return np.exp(u)
+
+    def stretch(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def _cdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return special.gammainc(a, b * x)
+
+    def _sf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return special.gammaincc(a, b * x)
+
+    def _pdf(self, a: np.ndarray, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return b * np.exp(special.xlogy(a - 1, b * x) - b * x - special.gammaln(a))
+
+    def _ppf(self, a: np.ndarray, b: np.ndarray, q: np.ndarray) -> np.ndarray:
+        return special.gammaincinv(a, q) / b
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_gamma(self.first) / self.second

@@ -1,65 +1,31 @@
 """Maximise a smooth function of a few unconstrained coordinates, whatever their units.
 
-BFGS runs in a basis measured from the function. A coordinate that drifts towards the end of its
-range is tried there exactly, and stays only if probes from inside agree.
+The ascent is BFGS with a backtracking line search (Nocedal and Wright, Numerical Optimization,
+2006, chapters 3 and 6). The function is a log density, so its inverse negative Hessian is a
+covariance, and every tolerance is in standard deviations.
+
+A bounded coordinate is a log or a logit, whose floor and ceiling stand for the ends of its range.
+The function levels off towards them, so a gradient cannot find a maximum there, and SciPy's
+optimisers stop short of it. Here a coordinate that drifts towards an edge is tried there exactly,
+and stays only if probes from inside agree.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
+from bayes_ladder.numerics.curvature import Function, curvature
+
 _LONGEST_LOG_STEP = 2.5
+# The Newton decrement below which a search has converged.
 _SETTLED = 1e-5
-
-
-@dataclass
-class Curvature:
-    """`basis` whitens the negative Hessian; along `escape`, if there is one, it is negative."""
-
-    basis: np.ndarray
-    escape: np.ndarray | None
-
-
-def curvature(
-    fn: Function,
-    x: np.ndarray,
-    gradient: np.ndarray,
-    basis: np.ndarray,
-    bounded: np.ndarray,
-    central: bool = False,
-) -> Curvature:
-    """Difference the gradient along each column of `basis`, by about 0.01 standard deviations."""
-    steps, changes = np.zeros(basis.shape), np.zeros(basis.shape)
-    for column in range(basis.shape[1]):
-        step = 0.01 * basis[:, column]
-        for _ in range(12):
-            reach = np.abs(step[bounded]).max(initial=0.0)
-            step = step * (0.02 / reach) if reach > 0.02 else step
-            taken = (x + step) - x
-            value, moved = fn(x + taken)
-            change = gradient - moved
-            size = abs(taken @ change)
-            if not (np.isfinite(value) and np.isfinite(size)):
-                step, change = step * 1e-3, np.zeros(len(x))
-            elif size < 1e-2 and (size > 1e-6 or reach >= 0.0199):
-                break
-            else:
-                step = step * min(max(np.sqrt(1e-4 / (size + 1e-300)), 1e-5), 1e4)
-        if central and np.isfinite((behind := fn(x - taken))[0]):
-            change = (change + behind[1] - gradient) / 2
-        steps[:, column], changes[:, column] = taken, change
-    inner = steps.T @ changes
-    norms = np.sqrt(np.maximum(np.abs(np.diag(inner)), 1e-16))
-    values, vectors = np.linalg.eigh((inner + inner.T) / 2 / np.outer(norms, norms))
-    whitened = (steps / norms) @ vectors / np.sqrt(np.maximum(np.abs(values), 1e-10))
-    return Curvature(whitened, whitened[:, 0] if len(values) and values[0] < -1e-3 else None)
+# So many successive steps of this length, all one way, suggest a maximum at the edge.
+_DRIFT_STEPS, _DRIFT_LENGTH = 4, 0.15
 
 
 @dataclass
 class Search:
-    """One ascent. `pinned` is −1 or 1 at an edge; `idle` coordinates change nothing."""
+    """One ascent from `x`, until the `decrement` is below `tolerance` or no steps are left."""
 
     fn: Function
     x: np.ndarray
@@ -69,16 +35,24 @@ class Search:
     tolerance: float
     value: float = field(init=False)
     gradient: np.ndarray = field(init=False)
+    #: The estimate of the inverse negative Hessian, which is 0 for coordinates that are held.
     covariance: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.x = np.clip(self.x, self.floor, self.ceiling)
+        self.x = self.began = self._clipped(self.x)
         self.value, self.gradient = self.fn(self.x)
-        size, self.began = len(self.x), self.x
+        size = len(self.x)
         self.bounded = np.isfinite(self.floor)
-        self.pinned, self.left_from = np.zeros(size, int), np.zeros(size)
-        self.idle, self.barred = np.zeros((2, size), bool)
+        #: −1 for a coordinate that is held at its floor, 1 at its ceiling, and otherwise 0.
+        self.pinned = np.zeros(size, int)
+        #: Where each pinned coordinate last stood inside its range.
+        self.left_from = np.zeros(size)
+        #: Coordinates that are held because they change nothing.
+        self.idle = np.zeros(size, bool)
+        #: Coordinates that drifting does not send to an edge.
+        self.barred = np.zeros(size, bool)
         self.covariance = np.diag(np.where(self.bounded, 1.0, np.maximum(np.abs(self.x), 1.0) ** 2))
+        #: The last positive standard deviation of each coordinate.
         self.units = np.sqrt(np.diag(self.covariance))
 
     @property
@@ -91,7 +65,7 @@ class Search:
 
     @property
     def decrement(self) -> float:
-        """The squared distance to the optimum, in standard deviations."""
+        """g′ H⁻¹ g, the squared distance to the optimum in standard deviations."""
         return float(self.gradient @ self.covariance @ self.gradient)
 
     @property
@@ -100,18 +74,19 @@ class Search:
 
     @property
     def noise(self) -> float:
+        """The rounding error of `value`."""
         return 1e-11 + 1e-13 * abs(self.value)
 
     def basis(self) -> np.ndarray:
+        """A root of `covariance`, with a column for each active coordinate."""
         at = np.flatnonzero(self.active)
         block = self.covariance[at][:, at]
         self.units[at] = np.sqrt(np.where(np.diag(block) > 0, np.diag(block), self.units[at] ** 2))
-        basis = np.zeros((len(self.x), len(at)))
+        basis, scale = np.zeros((len(self.x), len(at))), self.units[at]
         try:
-            scale = self.units[at]
             basis[at] = scale[:, None] * np.linalg.cholesky(block / np.outer(scale, scale))
         except np.linalg.LinAlgError:
-            basis[at] = np.diag(self.units[at])
+            basis[at] = np.diag(scale)
         return basis
 
     def measure(self, central: bool = False) -> np.ndarray | None:
@@ -121,6 +96,7 @@ class Search:
         return found.escape
 
     def move(self, x: np.ndarray, slack: float = 0.0) -> bool:
+        """Go to x unless it is more than `slack` lower. A negative slack demands a gain."""
         value, gradient = self.fn(x)
         if not (value >= self.value - slack and np.isfinite(gradient).all() and value < np.inf):
             return False
@@ -133,7 +109,48 @@ class Search:
         if not np.array_equal(x, before) and self.move(x):
             change = np.where(self.active, slope - self.gradient, 0.0)
             if (x - before) @ change > 1e-12:
-                self._learn(x - before, change)
+                self._update_covariance(x - before, change)
+
+    def ascend(self) -> None:
+        """Take quasi-Newton steps, pinning coordinates that reach an edge or do better there."""
+        drift = np.zeros(len(self.x))
+        while self.steps_left > 0 and not self._arrived():
+            self.steps_left -= 1
+            before, slope, decrement = self.x, self.gradient, self.decrement
+            if not self._line_search(self.covariance @ slope):
+                return
+            step = self.x - before
+            self._update_covariance(step, np.where(self.active, slope - self.gradient, 0.0))
+            if decrement < 1e-11 and self.decrement > decrement / 2:
+                return  # rounding has taken over
+            self._pin_arrivals(before)
+            drift = self._follow_drift(drift, step)
+
+    def finish(self, resting: np.ndarray, thorough: bool) -> None:
+        """Ascend, settle the edges and, if `thorough`, confirm the top with a measured Hessian.
+
+        A coordinate that changes nothing is left at its value in `resting`.
+        """
+        for _ in range(4 + 2 * len(self.x)):
+            self.ascend()
+            if self.steps_left <= 0:
+                return
+            if self._release() or self._settle_edges(resting):
+                continue
+            if self.converged and not thorough:
+                return
+            escape = self.measure()
+            if escape is not None and self._leave_saddle(escape):
+                continue
+            if self.decrement < 1e-9:
+                self.ascend()
+                self._settle_edges(resting)
+                return
+
+    # Steps
+
+    def _clipped(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(x, self.floor, self.ceiling)
 
     def _arrived(self) -> bool:
         """A final answer must also have four digits, however flat the top is."""
@@ -141,61 +158,52 @@ class Search:
             return self.decrement <= self.tolerance
         return not (np.abs(self.covariance @ self.gradient)[self.bounded] > 2e-4).any()
 
-    def ascend(self) -> None:
-        drift = np.zeros(len(self.x))
-        while self.steps_left > 0 and not self._arrived():
-            self.steps_left -= 1
-            before, slope, decrement = self.x, self.gradient, self.decrement
-            if not self._line_search(self.covariance @ slope):
-                return
-            step, change = self.x - before, np.where(self.active, slope - self.gradient, 0.0)
-            self._learn(step, change)
-            if decrement < 1e-11 and self.decrement > decrement / 2:
-                return  # rounding has taken over
-            for index in np.flatnonzero(
-                self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))
-            ).tolist():
-                self._pin(index, int(np.sign(self.x[index] - before[index])) or -1, before[index])
-            heading = np.sign(step) * (np.abs(step) > 0.15) * self.bounded * ~self.barred
-            drift = np.where(heading * drift > 0, drift + heading, heading)
-            for index in np.flatnonzero((np.abs(drift) >= 4) & self.active).tolist():
-                self._try_edge(index, int(heading[index]))
-                drift[index] = 0
-
     def _line_search(self, step: np.ndarray) -> bool:
+        """Shorten a step to the top of a fitted parabola until it meets Armijo's condition."""
         reach = np.abs(step[self.bounded]).max(initial=0.0)
         length = min(1.0, _LONGEST_LOG_STEP / reach) if reach else 1.0
         slope = self.gradient @ step
         for _ in range(12 if slope < _SETTLED else 40):
-            x = np.clip(self.x + length * step, self.floor, self.ceiling)
+            x = self._clipped(self.x + length * step)
             if np.array_equal(x, self.x):
                 return False
             value, gradient = self.fn(x)
-            gain, ahead = value - self.value, gradient @ step
-            if np.isfinite(gain) and np.isfinite(ahead):
-                # Near the top the gradient still has digits after the value has lost its own.
-                trusted = gain > -1e-6 - 1e3 * self.noise and abs(ahead) < 0.9 * slope
-                if gain >= 1e-4 * length * slope or trusted:
-                    self.x, self.value, self.gradient = x, value, gradient
-                    return True
-                length *= min(max(slope * length / (2 * (slope * length - gain)), 0.1), 0.5)
-            else:
+            gain, slope_there = value - self.value, gradient @ step
+            if not (np.isfinite(gain) and np.isfinite(slope_there)):
                 length *= 0.2
+                continue
+            # Near the top the gradient still has digits after the value has lost its own.
+            has_levelled = gain > -1e-6 - 1e3 * self.noise and abs(slope_there) < 0.9 * slope
+            if gain >= 1e-4 * length * slope or has_levelled:
+                self.x, self.value, self.gradient = x, value, gradient
+                return True
+            length *= min(max(slope * length / (2 * (slope * length - gain)), 0.1), 0.5)
         return False
 
-    def _learn(self, step: np.ndarray, change: np.ndarray) -> None:
+    def _update_covariance(self, step: np.ndarray, change: np.ndarray) -> None:
+        """BFGS: C ← (I − s y′ / s′y) C (I − y s′ / s′y) + s s′ / s′y, where the gradient fell by y.
+
+        That needs s′y > 0. Where the function is not concave, C grows along s instead.
+        """
         bend = step @ change
-        if not bend > 0:  # not concave here: stride on
-            self.covariance = self.covariance + 2 * np.outer(step, step) / max(
-                abs(step @ self.gradient), 1e-300
-            )
+        if not bend > 0:
+            slope = max(abs(step @ self.gradient), 1e-300)
+            self.covariance = self.covariance + 2 * np.outer(step, step) / slope
             return
         mapped = self.covariance @ change
         stretch = step * (1 + change @ mapped / bend) / 2 - mapped
         update = np.outer(stretch, step / bend)
         self.covariance = self.covariance + update + update.T
 
+    def _leave_saddle(self, direction: np.ndarray) -> bool:
+        reach = np.abs(direction[self.bounded]).max(initial=1.0)
+        trials = (self.x + direction * length / reach for length in (1, -1, 0.1, -0.1))
+        return any(self.move(self._clipped(x), -self.noise) for x in trials)
+
+    # Edges
+
     def _hold(self, index: int) -> None:
+        """Condition the covariance on a coordinate, so that no step moves it."""
         column = self.covariance[:, index].copy()
         if column[index] > 0:
             self.covariance = self.covariance - np.outer(column, column / column[index])
@@ -205,7 +213,7 @@ class Search:
         self.pinned[index], self.left_from[index] = side, left_from
         self._hold(index)
 
-    def _at(self, index: int, value: float) -> np.ndarray:
+    def _with(self, index: int, value: float) -> np.ndarray:
         x = self.x.copy()
         x[index] = value
         return x
@@ -214,21 +222,35 @@ class Search:
         return float((self.ceiling if side > 0 else self.floor)[index])
 
     def _try_edge(self, index: int, side: int) -> bool:
+        """Pin a coordinate at an edge if the function is as high there."""
         left_from = self.x[index]
-        moved = self.move(self._at(index, self._edge(index, side)), self.noise)
+        moved = self.move(self._with(index, self._edge(index, side)), self.noise)
         if moved:
             self._pin(index, side, left_from)
         return moved
 
+    def _pin_arrivals(self, before: np.ndarray) -> None:
+        at_edge = self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))
+        for index in np.flatnonzero(at_edge).tolist():
+            self._pin(index, int(np.sign(self.x[index] - before[index])) or -1, before[index])
+
+    def _follow_drift(self, drift: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """Count each coordinate's run of long steps, with its sign; try the edge after enough."""
+        heading = np.sign(step) * (np.abs(step) > _DRIFT_LENGTH) * self.bounded * ~self.barred
+        drift = np.where(heading * drift > 0, drift + heading, heading)
+        for index in np.flatnonzero((np.abs(drift) >= _DRIFT_STEPS) & self.active).tolist():
+            self._try_edge(index, int(heading[index]))
+            drift[index] = 0
+        return drift
+
     def _release(self) -> bool:
         """Free a pinned coordinate if the function rises on the way in from its edge."""
         for index in np.flatnonzero(self.pinned).tolist():
-            side, edge = self.pinned[index], self._edge(index, self.pinned[index])
+            side = self.pinned[index]
             for depth in (0.0, 1.5, 3.5, 6.0):
-                inside = self.left_from[index] + side * depth
-                if side * (edge - inside) > 0 and self.move(
-                    self._at(index, inside), -10 * self.noise
-                ):
+                probe = self.left_from[index] + side * depth
+                is_inside = side * (self._edge(index, side) - probe) > 0
+                if is_inside and self.move(self._with(index, probe), -10 * self.noise):
                     self.pinned[index], self.barred[index] = 0, True
                     self.covariance[index, index] = 1.0
                     self.measure()
@@ -237,43 +259,19 @@ class Search:
 
     def _changes_nothing(self, index: int) -> bool:
         """Anything is flat close to an edge, so look around where the search began."""
-        probes = (self._at(index, self.began[index] + shift) for shift in (1.0, -3.0, 4.0))
+        probes = (self._with(index, self.began[index] + shift) for shift in (1.0, -3.0, 4.0))
         return all(abs(self.fn(x)[0] - self.value) < 100 * self.noise for x in probes)
 
-    def _close_edges(self, resting: np.ndarray) -> bool:
-        """Try both edges of each loosely determined coordinate."""
+    def _settle_edges(self, resting: np.ndarray) -> bool:
+        """Try both edges of each loosely determined coordinate, and say whether any was pinned."""
         changed = False
         loose = (self.active & (np.diag(self.covariance) > 0.25)) | (self.pinned != 0)
         for index in np.flatnonzero(self.bounded & loose).tolist():
             if abs(self.gradient[index]) < 1e-7 and self._changes_nothing(index):
                 self.idle[index], self.pinned[index] = True, 0
                 rest = np.clip(resting[index], self.floor[index], self.ceiling[index])
-                self.move(self._at(index, rest), 1e-6)
+                self.move(self._with(index, rest), 1e-6)
                 self._hold(index)
-                continue
-            if not self.pinned[index]:
+            elif not self.pinned[index]:
                 changed |= self._try_edge(index, -1) or self._try_edge(index, 1)
         return changed
-
-    def finish(self, resting: np.ndarray, thorough: bool) -> None:
-        """Ascend, settle the edges and, if `thorough`, confirm the top with a measured Hessian."""
-        for _ in range(4 + 2 * len(self.x)):
-            self.ascend()
-            if self.steps_left <= 0:
-                return
-            if self._release() or self._close_edges(resting):
-                continue
-            if self.converged and not thorough:
-                return
-            escape = self.measure()
-            if escape is not None:
-                reach = np.abs(escape[self.bounded]).max(initial=1.0)
-                trials = (self.x + escape * size / reach for size in (1, -1, 0.1, -0.1))
-                if any(
-                    self.move(np.clip(x, self.floor, self.ceiling), -self.noise) for x in trials
-                ):
-                    continue
-            if self.decrement < 1e-9:
-                self.ascend()
-                self._close_edges(resting)
-                return

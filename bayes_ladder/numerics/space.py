@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes_ladder.numerics.ranges import TINY
 
+#: The size of the log or logit that stands for the end of a range.
 FAR = -float(np.log(TINY))
 # 1 − exp(−36) is the last double below 1.
 _NEAR_ONE = 36.0
@@ -29,13 +30,15 @@ class Space:
         return np.isfinite(self.lower) | np.isfinite(self.upper)
 
     @cached_property
-    def _half(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _one_sided(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where value = bound + sign × exp(x): the positions, their bounds and their signs."""
         at = np.flatnonzero(np.isfinite(self.lower) != np.isfinite(self.upper))
         above = np.isfinite(self.lower[at])
         return at, np.where(above, self.lower[at], self.upper[at]), np.where(above, 1.0, -1.0)
 
     @cached_property
-    def _both(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _two_sided(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where value = lower + width × logistic(x): the positions, lower bounds and widths."""
         at = np.flatnonzero(np.isfinite(self.lower) & np.isfinite(self.upper))
         return at, self.lower[at], self.upper[at] - self.lower[at]
 
@@ -43,22 +46,23 @@ class Space:
         """The coordinates that stand for the two ends of each range."""
         floor = np.where(self.bounded, -FAR, -np.inf)
         ceiling = -floor
-        at, lower, _ = self._both
+        at, lower, _ = self._two_sided
         ceiling[at], floor[at[lower != 0]] = _NEAR_ONE, -_NEAR_ONE
         return floor, ceiling
 
     def natural(self, x: np.ndarray) -> np.ndarray:
+        """The values at some coordinates, which lie along the last axis."""
         return self.expand(x)[0]
 
     def expand(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The values; t′; and the derivative of log |t′|."""
         values = x.copy() if self.shear is None else x + x @ self.shear.T
         slopes, bends = np.ones(x.shape), np.zeros(x.shape)
-        at, origin, sign = self._half
+        at, origin, sign = self._one_sided
         if at.size:
             slopes[..., at] = step = sign * np.exp(values.take(at, axis=-1))
             values[..., at], bends[..., at] = origin + step, 1.0
-        at, origin, width = self._both
+        at, origin, width = self._two_sided
         if at.size:
             odds = np.exp(np.minimum(values.take(at, axis=-1), 700))
             rest = 1 / (1 + odds)
@@ -72,11 +76,12 @@ class Space:
         return gradient if self.shear is None else gradient + gradient @ self.shear
 
     def free(self, values: np.ndarray) -> np.ndarray:
+        """The coordinates of some values, which is the inverse of `natural`."""
         x = np.array(values, float)
         with np.errstate(divide="ignore"):
-            at, origin, sign = self._half
+            at, origin, sign = self._one_sided
             x[..., at] = np.clip(np.log(sign * (x[..., at] - origin)), -FAR, FAR)
-            at, origin, width = self._both
+            at, origin, width = self._two_sided
             share = (x[..., at] - origin) / width
             x[..., at] = np.clip(np.log(share) - np.log1p(-share), -FAR, _NEAR_ONE)
         return x if self.shear is None else x - x @ self.shear.T

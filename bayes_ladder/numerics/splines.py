@@ -1,10 +1,17 @@
-"""Cubic interpolation through a few knots. SciPy's takes longer to import than a fit takes."""
+"""Cubic Hermite interpolation through a few knots.
+
+scipy.interpolate takes longer to import than a small fit takes, and is twice as slow on so few
+knots. Nor has it these end conditions, which are exact for a normal log density.
+"""
 
 import numpy as np
 
 
 def _smooth_slopes(widths: np.ndarray, secants: np.ndarray) -> np.ndarray:
-    """Continuous second derivatives, and a parabola in each end interval."""
+    """Slopes m for continuous second derivatives, and a parabola in each end interval.
+
+    With widths h and secants d, hᵢ mᵢ₋₁ + 2 (hᵢ₋₁ + hᵢ) mᵢ + hᵢ₋₁ mᵢ₊₁ = 3 (hᵢ dᵢ₋₁ + hᵢ₋₁ dᵢ).
+    """
     count = len(widths) + 1
     system, inner = np.zeros((count, count)), np.arange(1, count - 1)
     system[0, :2] = system[-1, -2:] = 1
@@ -15,7 +22,7 @@ def _smooth_slopes(widths: np.ndarray, secants: np.ndarray) -> np.ndarray:
 
 
 def _monotone_slopes(secants: np.ndarray) -> np.ndarray:
-    """Harmonic means, which never overshoot the knots."""
+    """Harmonic means of the secants on each side, or 0 at a turn, which never overshoot."""
     before, after = secants[:-1], secants[1:]
     agree = before * after > 0
     middle = np.where(agree, 2 * before * after / np.where(agree, before + after, 1.0), 0.0)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayes_ladder.numerics import laws
+from bayes_ladder.numerics.roots import bracketed_newton
 
 
 class Marginal(ABC):
@@ -55,6 +56,7 @@ class Sample(Marginal):
         return np.sort(self.values.T, axis=1)
 
     def quantile(self, q: float) -> np.ndarray:
+        """Hazen's rule: each draw stands at the middle of its share of the probability."""
         if self.weights is None:
             count = len(self.values)
             place = min(max(q * count - 0.5, 0), count - 1)
@@ -80,6 +82,7 @@ class Mixture(Marginal):
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean, taken about the first node's to keep its digits, and the total variance."""
         means = self.law.mean
         mean = means[0] + self.weights @ (means - means[0])
         return mean, self.weights @ (self.law.variance + (means - mean) ** 2)
@@ -105,42 +108,25 @@ class Mixture(Marginal):
             return self.spread(self._solve(q))
 
     def _solve(self, q: float) -> np.ndarray:
-        """Newton's method on the normal score, in a coordinate without bounds, within a bracket."""
+        """Solve Φ⁻¹(F(x)) = Φ⁻¹(q) in the law's unbounded coordinate, where it is nearly linear.
+
+        The start is the quantile of one law with the mixture's moments. Chebyshev's inequality
+        gives the bracket: the quantile is within sd / √min(q, 1 − q) of the mean.
+        """
         (mean, variance), law, score = self._moments, self.law, special.ndtri(q)
         start = law.matching(mean[None], variance[None]).at_score(score)[0]
-        forward, inverse = _COORDINATES[type(law)]
-        reach = np.sqrt(variance / min(q, 1 - q))  # Chebyshev's bound
-        low, high = (
-            np.clip(
-                forward(np.clip(mean + side * reach, law.lower, law.upper)), *_FARTHEST[type(law)]
-            )
-            for side in (-1, 1)
-        )
-        u = np.clip(np.nan_to_num(forward(start)), low, high)
-        pending = np.flatnonzero(high > low)
-        for _ in range(100):
-            if not len(pending):
-                break
-            part, x = law if len(pending) == len(u) else law.take(pending), inverse(u[pending])
-            tail = self.weights @ (part.cdf(x) if q < 0.5 else part.sf(x))
-            reached = special.ndtri(tail) * (1 if q < 0.5 else -1)
-            stretch = 1.0 if law.lower < 0 else x * (1 - x) if law.upper == 1 else x
-            slope = (
-                self.weights @ part.pdf(x) * stretch * np.exp(reached**2 / 2) * np.sqrt(2 * np.pi)
-            )
-            low[pending] = np.where(reached < score, u[pending], low[pending])
-            high[pending] = np.where(reached < score, high[pending], u[pending])
-            moved = u[pending] + (score - reached) / slope
-            inside = (moved >= low[pending]) & (moved <= high[pending])
-            moved = np.where(inside, moved, (low[pending] + high[pending]) / 2)
-            done = (inside & (np.abs(score - reached) < 1e-4)) | (moved == u[pending])
-            u[pending], pending = moved, pending[~done]
-        return np.where(np.isnan(variance), np.nan, inverse(u))
+        reach = np.sqrt(variance / min(q, 1 - q))
+        ends = np.clip([mean - reach, mean + reach], law.lower, law.upper)
+        low, high = np.clip(law.unbounded(ends), *law.farthest)
 
+        def score_and_slope(u: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            part, x = law if len(columns) == len(mean) else law.take(columns), law.bounded(u)
+            if q < 0.5:  # the nearer tail has the digits
+                reached = special.ndtri(self.weights @ part.cdf(x))
+            else:
+                reached = -special.ndtri(self.weights @ part.sf(x))
+            density = self.weights @ part.pdf(x) * law.stretch(x)
+            return reached, density * np.exp(reached**2 / 2) * np.sqrt(2 * np.pi)
 
-_COORDINATES: dict[type, tuple[Any, Any]] = {
-    laws.Normal: (np.array, np.array),
-    laws.Beta: (special.logit, special.expit),
-    laws.Gamma: (np.log, np.exp),
-}
-_FARTHEST = {laws.Normal: (-np.inf, np.inf), laws.Beta: (-700.0, 37.0), laws.Gamma: (-700.0, 700.0)}
+        u = bracketed_newton(score_and_slope, score, np.nan_to_num(law.unbounded(start)), low, high)
+        return np.where(np.isnan(variance), np.nan, law.bounded(u))
