@@ -59,8 +59,8 @@ def _sobol(count: int, size: int) -> np.ndarray:
 def _kronecker(count: int, size: int) -> np.ndarray:
     """xₙⱼ = (½ + n / φʲ) mod 1, where φ is the generalised golden ratio: φ^(size + 1) = φ + 1.
 
-    In a few dimensions this does as well as Sobol's points, and spares a first fit the import of
-    scipy.stats, which takes longer than the fit.
+    In a few dimensions this does as well as Sobol's points. It needs no scipy.stats, which is slow
+    to import, and which predicting from a saved fit can otherwise do without.
     """
     ratio = 2.0
     for _ in range(60):

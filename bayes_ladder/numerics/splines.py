@@ -1,7 +1,6 @@
 """Cubic Hermite interpolation through a few knots.
 
-scipy.interpolate takes longer to import than a small fit takes, and is twice as slow on so few
-knots. Nor has it these end conditions, which are exact for a normal log density.
+scipy.interpolate lacks these end conditions, and on so few knots it takes twice as long.
 """
 
 import numpy as np
