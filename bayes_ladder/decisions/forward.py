@@ -1,61 +1,26 @@
 """Run a bound model forwards: variables from their priors, then rows from the likelihood."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from bayes_ladder.density.covariances import root_wisharts
 from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.errors import SpecError, listed
-from bayes_ladder.families import scipy_forms
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.table import JOINT
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Spec, Variable, variables_in
 
-# By SciPy's names. Any other family is drawn through its quantile function.
-_DIRECT: dict[str, Any] = {
-    "norm": lambda rng, size, mean, sd: rng.normal(mean, sd, size),
-    "halfnorm": lambda rng, size, _, sd: np.abs(rng.normal(0, sd, size)),
-    "t": lambda rng, size, nu, mean, sd: mean + sd * rng.standard_t(nu, size),
-    "beta": lambda rng, size, a, b: rng.beta(a, b, size),
-    "gamma": lambda rng, size, shape, _, scale: rng.gamma(shape, scale, size),
-    "vonmises": lambda rng, size, kappa, mean: rng.vonmises(mean, kappa, size),
-    "bernoulli": lambda rng, size, p: rng.binomial(1, p, size),
-    "binom": lambda rng, size, n, p: rng.binomial(np.asarray(n, np.int64), p, size),
-    "betabinom": lambda rng, size, n, a, b: rng.binomial(
-        np.asarray(n, np.int64), rng.beta(a, b, size)
-    ),
-    "poisson": lambda rng, size, mean: _poisson(rng, np.broadcast_to(mean, size)),
-    "negative binomial": lambda rng, size, mean, shape: _poisson(
-        rng, mean * (rng.standard_gamma(shape, size) / shape)
-    ),
-}
-
-
-def _poisson(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:
-    """A wide prior can give means beyond NumPy's range, where the noise no longer shows."""
-    return np.where(mean > 1e18, mean, rng.poisson(np.minimum(mean, 1e18)))
-
 
 def draw(used: Distribution, values: Values, rng: np.random.Generator, name: str) -> np.ndarray:
     """From a scalar distribution, by (vector, row)."""
     size, parameters = (len(values.vectors), values.frame.size), values.parameters(used)
-    scipy = used.family.scipy if used.custom is None else None
     with np.errstate(all="ignore"):
-        family, *args = scipy(*parameters) if scipy else ("",)
         try:
-            if family in _DIRECT:
-                drawn = _DIRECT[family](rng, size, *args)
-            elif hasattr(used.custom, "sample"):  # an ExponentialFamily's own sampler
-                spread = [np.broadcast_to(x, size) for x in parameters]
-                drawn = used.custom.sample(spread, rng)
-            else:
-                drawn = scipy_forms.function(used, "ppf", rng.uniform(1e-17, 1, size), parameters)
+            drawn = used.family.draw(rng, size, *parameters)
         except ValueError as error:
             if isinstance(error, SpecError):
                 raise
@@ -122,10 +87,10 @@ def draw_vectors(
     for joint in root_wisharts(bound, True).values():
         drawn = vectors.copy()
         drawn[:, joint.places.all] = joint.draw(count, rng)
-        for variable in (v for v in variables if v.prior.name in JOINT):
+        for variable in (v for v in variables if v.prior.family.is_joint):
             if layout.spans[variable.name].start in joint.places.all:
                 vectors[:, layout.spans[variable.name]] = drawn[:, layout.spans[variable.name]]
-    for variable in (v for v in variables if v.prior.name not in JOINT):
+    for variable in (v for v in variables if not v.prior.family.is_joint):
         if variable.name in layout.matrices:
             shapes = (
                 1 + lkj_terms(variable.prior, len(layout.matrices[variable.name].members), True)[0]

@@ -163,9 +163,9 @@ class InformationWeight(SpectralDensity):
 def root_wisharts(bound: Bound, measure: bool) -> dict[str, RootWishart]:
     """The blocks that have the default prior, by the name of their correlation."""
     layout, found = bound.layout, {}
-    if any(bound.spec.variables[name].prior.name == "RootWishartCorr" for name in layout.matrices):
+    if any(bound.spec.variables[name].prior.family.is_joint for name in layout.matrices):
         for name, places in free_covariances(bound).items():
-            if bound.spec.variables[name].prior.name == "RootWishartCorr":
+            if bound.spec.variables[name].prior.family.is_joint:
                 rates = [number(bound.priors[layout.eta[at]].args[0]) for at in places.spreads]
                 found[name] = RootWishart(places, np.array(rates), measure)
     return found

@@ -11,7 +11,6 @@ from bayes_ladder.density.slots import merged, row_term
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import number
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.table import JOINT
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import ONE_ROW
 from bayes_ladder.spec.algebra import Element
@@ -47,7 +46,7 @@ class HyperPrior:
                     f"The prior of Hyper {part.name!r} passes arrays through apply(). Declare it "
                     "as a Param."
                 )
-            if prior.name in JOINT:
+            if prior.family.is_joint:
                 continue
             if part.name in layout.matrices:
                 exponents, constant = lkj_terms(

@@ -16,6 +16,7 @@ from bayes_ladder.density.row_terms import RowTerm, Term
 from bayes_ladder.density.slots import TooManySlots, merged, row_term
 from bayes_ladder.expressions.tree import Const, Expr, call, exp, invlogit, log, number, total, walk
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.normal import normal
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import By
 from bayes_ladder.model.values import Values
@@ -24,7 +25,6 @@ from bayes_ladder.solvers.cholesky import Pattern
 from bayes_ladder.spec.algebra import Element, is_linear
 from bayes_ladder.spec.nodes import substitute
 
-_THROUGH_A_NORMAL = {"LogNormal": exp, "LogitNormal": invlogit}
 _ZERO = Const(0.0)
 
 
@@ -36,10 +36,6 @@ class Point:
     value: float
     values: list[float]
     states: list[Any]
-
-
-def _normal(mean: Expr, spread: Expr) -> Distribution:
-    return Distribution("Normal", (("mu", mean), ("sigma", spread)))
 
 
 class Joint:
@@ -107,11 +103,11 @@ class Joint:
         used = part in self._with_priors and declared is not None and declared.family.proper
         prior = self.bound.chained_priors[part].map(self._named) if used else None
         lower, upper = self.bound.spec.supports[part.name]
-        if prior and declared and prior.name in _THROUGH_A_NORMAL and self.measure:
+        if prior and declared and prior.family.from_normal and self.measure:
             self.centred.add(part)
             centre, spread = prior.usual.values()
-            self.natural[part] = _THROUGH_A_NORMAL[prior.name](centre + part)
-            return _normal(_ZERO, spread), part, None
+            self.natural[part] = prior.family.from_normal.parameter(centre + part)
+            return normal(_ZERO, spread), part, None
         if (lower, upper) != REAL:
             ends: list[Expr] = [Const(lower), Const(upper)]
             if prior is not None:
@@ -127,12 +123,13 @@ class Joint:
             # What is left of a correlated effect's mean once the declared part is taken out.
             given[key] = _ZERO if given[key] == centre else given[key] - centre
             prior = replace(prior, given=tuple(given.items()))
-            if prior.name == "Laplace" and self.measure:
-                self.natural[part] = centre + given["b"] * call("laplace_quantile", part)
-                return _normal(_ZERO, Const(1.0)), part, None
+            scale = given.get(prior.family.scale or "", _ZERO)
+            if prior.family.has_kink and self.measure:
+                self.natural[part] = centre + scale * call("laplace_quantile", part)
+                return normal(_ZERO, Const(1.0)), part, None
             self.natural[part] = part if centre == _ZERO else centre + part
-            if prior.name == "Laplace" and not self._is_latent & set(walk(given["b"])):
-                self.kinks[part] = given["b"]
+            if prior.family.has_kink and not self._is_latent & set(walk(scale)):
+                self.kinks[part] = scale
                 return None, part, None
             return prior, part, None
         self.natural[part] = part

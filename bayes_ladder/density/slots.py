@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayes_ladder.density.row_densities import (
-    DefaultPrior,
-    Density,
-    Form,
-    Logistic,
-    LogLinear,
-    NormalByLogScale,
-    NormalByScale,
-    Slot,
-    density_of,
-)
+from bayes_ladder.density.row_densities import Form, Slot, density_of
 from bayes_ladder.density.row_terms import Predictor, RowTerm
 from bayes_ladder.expressions.tree import (
     Const,
     Expr,
     Matrix,
-    call,
     is_op,
-    log,
     number,
     rewrite,
     total,
@@ -33,21 +22,26 @@ from bayes_ladder.expressions.tree import (
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.layout import Layout
-from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, is_linear, link, weights
+from bayes_ladder.spec.algebra import (
+    Element,
+    is_known,
+    is_linear,
+    link_of,
+    weights,
+)
+
+# The kinds of slot, in their order.
+_LATENT, _VARYING, _DATA = range(3)
 
 
 class TooManySlots(Exception):
     """Row-by-row derivatives would be slower than one dense graph."""
 
 
-def _is_data(expr: Expr) -> bool:
-    return not content(expr) & (HYPER | PARAM)
-
-
 def slot_rank(linear: Expr, latent: set[Element]) -> int:
-    """0 with a latent variable, 1 with any other, and 2 for data."""
-    parts = set() if _is_data(linear) else weights(linear).keys() - {None}
-    return 0 if parts & latent else 1 if parts else 2
+    """Whether an expression has a latent variable, only other variables, or only data."""
+    parts = set() if is_known(linear) else weights(linear).keys() - {None}
+    return _LATENT if parts & latent else _VARYING if parts else _DATA
 
 
 def slotted(
@@ -59,7 +53,7 @@ def slotted(
         def rule(part: Expr) -> Expr | None:
             if isinstance(part, Matrix) or abs(number(part) or 0) == np.inf:
                 return None
-            if _is_data(part) or is_linear(part):
+            if is_known(part) or is_linear(part):
                 return slot(part)
             if is_op(part, "pow") and number(part.children[1]) is not None:
                 return part.with_children((convert(part.children[0], slot), part.children[1]))
@@ -78,48 +72,42 @@ def slotted(
     ordered = sorted(found, key=ranks.__getitem__)
     slots = {part: Slot(place) for place, part in enumerate(ordered)}
     value, extra = (expr and convert(expr, slots.__getitem__) for expr in exprs)
-    counts = [sum(rank <= most for rank in ranks.values()) for most in (0, 1, 2)]
+    counts = [sum(rank <= most for rank in ranks.values()) for most in (_LATENT, _VARYING, _DATA)]
     return Form(
         used and used.map(lambda arg: convert(arg, slots.__getitem__)), value, extra, *counts
     ), ordered
 
 
-def _log_choose(n: Expr, k: Expr) -> Expr:
-    return call("gammaln", n + 1) - call("gammaln", k + 1) - call("gammaln", n - k + 1)
+@dataclass(frozen=True)
+class _Term:
+    """What a family may ask before it offers a kernel; see `families.kernels.Term`."""
 
+    used: Distribution
+    value: Expr
+    latent: set[Element]
 
-def _special(
-    used: Distribution, value: Expr, rank: Callable[[Expr], int]
-) -> tuple[type[Density], list[Expr], Expr | None] | None:
-    """A hand-written density that fits, its slots, and the constant that it leaves out."""
-    if used.name == "Normal":
-        mean, sigma = used.usual.values()
-        by_log = is_op(sigma, "exp") and not _is_data(sigma)
-        slots = [value - mean, sigma.children[0] if by_log else sigma]
-        if (
-            all(map(is_linear, slots))
-            and rank(slots[0]) <= min(rank(slots[1]), 1)
-            and (by_log or rank(sigma))
-        ):
-            return NormalByLogScale if by_log else NormalByScale, slots, None
-    elif used.name in DefaultPrior.NAMES:
-        if isinstance(value, Element) and rank(value) == 1 and all(map(_is_data, used.args)):
-            return DefaultPrior, [value, *used.usual.values()], None
-    elif used.mean is not None and _is_data(value):
-        inverse, predictor, exposure = link(used.mean, counts=True)
-        if not is_linear(predictor) or rank(predictor) == 2:
+    @property
+    def is_plain_prior(self) -> bool:
+        is_free = isinstance(self.value, Element) and self.value not in self.latent
+        return is_free and all(map(is_known, self.used.args))
+
+    def is_known(self, expr: Expr) -> bool:
+        return is_known(expr)
+
+    def is_latent(self, linear: Expr) -> bool:
+        return slot_rank(linear, self.latent) == _LATENT
+
+    def can_be_slots(self, *exprs: Expr) -> bool:
+        if not all(map(is_linear, exprs)):
+            return False
+        ranks = [slot_rank(expr, self.latent) for expr in exprs]
+        return ranks[0] != _DATA and ranks == sorted(ranks)
+
+    def regression(self, inverse: str) -> tuple[Expr, Expr | None] | None:
+        link = link_of(self.used) if is_known(self.value) else None
+        if link is None or link.inverse != inverse or not self.can_be_slots(link.predictor):
             return None
-        if (used.name, inverse) == ("Poisson", "exp"):
-            slots = [predictor + log(exposure) if exposure else predictor, value]
-            return LogLinear, slots, -call("gammaln", value + 1)
-        trials = used.usual.get("n")
-        if used.name in ("Bernoulli", "Binomial") and (inverse, exposure) == ("invlogit", None):
-            return (
-                Logistic,
-                [predictor, value, trials or Const(1.0)],
-                trials and _log_choose(trials, value),
-            )
-    return None
+        return link.predictor, link.exposure
 
 
 def row_term(
@@ -130,32 +118,26 @@ def row_term(
     layout: Layout,
     latent: set[Element],
 ) -> RowTerm:
-    def rank(expr: Expr) -> int:
-        return slot_rank(expr, latent)
-
-    kind, constant = Density, frame.table.constant
-    if used is not None and extra is None and (special := _special(used, value, rank)):
-        kind, exprs, left_out = special
+    kernel, constant = None, frame.table.constant
+    offered = used and extra is None and used.family.row_kernel(used, _Term(used, value, latent))
+    if used and offered:
+        kernel, exprs, left_out = offered
         constant += 0.0 if left_out is None else frame.sums((), 1, frame.data(left_out))[0]
-        ranks = list(map(rank, exprs))
-        form = Form(
-            Distribution(used.name),
-            Slot(0),
-            None,
-            ranks.count(0),
-            len(ranks) - ranks.count(2),
-            len(ranks),
-        )
+        ranks = [slot_rank(expr, latent) for expr in exprs]
+        counts = ranks.count(_LATENT), len(ranks) - ranks.count(_DATA), len(ranks)
+        form = Form(Distribution(used.name), Slot(0), None, *counts)
     else:
         form, exprs = slotted(used, [value, extra], latent)
         if form.latent > 8:
             raise TooManySlots
     predictors = [Predictor.of(expr, frame, layout, latent) for expr in exprs[: form.varying]]
     data = [
-        frame.data(e if _is_data(e) else weights(e).get(None, Const(0.0)))
+        frame.data(e if is_known(e) else weights(e).get(None, Const(0.0)))
         for e in exprs[form.varying :]
     ]
-    return RowTerm(density_of(form, kind), predictors, data, frame.size, frame.frequency, constant)
+    return RowTerm(
+        density_of(form, kernel), predictors, data, frame.size, frame.frequency, constant
+    )
 
 
 def merged(terms: Sequence[RowTerm]) -> list[RowTerm]:

@@ -14,12 +14,13 @@ from bayes_ladder.errors import SpecError
 from bayes_ladder.exponential.integrals import MOST_DIMENSIONS, Counted, Tilted
 from bayes_ladder.exponential.tracing import Traced, program
 from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.families.custom import Custom
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.table import Family
+from bayes_ladder.families.parameters import positive, probability, real
 from bayes_ladder.numerics.ranges import POSITIVE, UNIT, Range
 from bayes_ladder.numerics.space import Space
 
-_MARKS = {POSITIVE: "+", UNIT: "%"}
+_PARAMETERS: dict[Range, Any] = {POSITIVE: positive, UNIT: probability}
 Build = Callable[[Expr], Any]
 
 
@@ -153,11 +154,14 @@ class PriorDensity:
             "Conjugate", tuple(zip([*self.parts.names("mean"), "strength"], args)), self
         )
 
-    def record(self, name: str) -> Family:
+    def family(self, name: str) -> Custom:
         earlier = self.parts.names("theta")[: int(name.partition(" ")[2] or 0)]
-        return Family(
-            " ".join([*self.parts.names("mean"), "strength+", *earlier]), self.parts.ranges[0]
-        )
+        parameters = [
+            *map(real, self.parts.names("mean")),
+            positive("strength"),
+            *map(real, earlier),
+        ]
+        return Custom(self, name, parameters, self.parts.ranges[0])
 
     def split(self, used: Distribution, elements: Sequence[Expr]) -> list[Distribution]:
         if self.size == 1:
@@ -190,10 +194,10 @@ class PriorDensity:
 
     def function(self, name: str, method: str, x: Any, values: list[Any]) -> np.ndarray:
         tilts = self.tilts(values[: self.size + 1])
-        found = self._fine.function(method.replace("sf", "cdf"), x, tilts, values[self.size + 1 :])
+        found = self._fine.function(method, x, tilts, values[self.size + 1 :])
         if (np.isnan(found) & np.isfinite(sum(values))).any():
             raise improper()
-        return 1 - found if method == "sf" else found
+        return found
 
     def _random(self, *args: Any, rng: Any = None, size: Any = None) -> np.ndarray:
         chances = rng.random(np.broadcast(*args).shape if size is None else size)
@@ -246,12 +250,11 @@ class DataDensity:
     def distribution(self, theta: Sequence[Expr]) -> Distribution:
         return Distribution("ExponentialFamily", tuple(zip(self.parts.names("theta"), theta)), self)
 
-    def record(self, name: str) -> Family:
+    def family(self, name: str) -> Custom:
         parts = self.parts
-        words = [
-            word + _MARKS.get(ends, "") for word, ends in zip(parts.names("theta"), parts.ranges)
-        ]
-        return Family(" ".join(words), parts.data_range, discrete=parts.discrete)
+        named = zip(parts.names("theta"), parts.ranges)
+        parameters = [_PARAMETERS.get(ends, real)(word) for word, ends in named]
+        return Custom(self, name, parameters, parts.data_range, parts.discrete)
 
     def _features(self, x: Any) -> list[Any]:
         return [*self.parts.statistic(x), *self.log_base_measure(x)]
@@ -292,8 +295,7 @@ class DataDensity:
                 "The family's density does not add up to 1 over the data, so it cannot predict. "
                 "Check `log_partition`, `log_base_measure`, `data_support` and `discrete`."
             )
-        found = integral.function(method.replace("sf", "cdf"), x, natural)
-        return 1 - found if method == "sf" else found
+        return integral.function(method, x, natural)
 
     def sample(self, values: list[Any], rng: np.random.Generator) -> np.ndarray:
         """One observation for each position of the arrays in `values`."""

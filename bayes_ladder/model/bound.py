@@ -11,6 +11,7 @@ import numpy as np
 from bayes_ladder.errors import DataError, SpecError, warn
 from bayes_ladder.expressions.tree import Col, Expr, Is, Matrix, number, total
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.normal import normal
 from bayes_ladder.model.coordinates import Coordinates
 from bayes_ladder.model.design.default_priors import Scales, settle_priors
 from bayes_ladder.model.design.redundancy import dropped_notes, without_redundancy
@@ -19,11 +20,36 @@ from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import ONE_ROW, By, Frame
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs
-from bayes_ladder.model.rules import enforce, finite_rules, link_of, rules, silence
-from bayes_ladder.spec.algebra import Element, Link, NotScalar, scalar, scalars, weights
+from bayes_ladder.model.rules import enforce, finite_rules, rules, silence
+from bayes_ladder.spec.algebra import Element, Link, NotScalar, link_of, scalar, scalars, weights
 from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.table import Labels, Table, cells
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """One `Observed` with the rows that carry information about it.
+
+    `likelihood` is over scalars, or None where it cannot be taken row by row.
+    """
+
+    observed: Observed
+    frame: Frame
+    likelihood: Distribution | None
+
+    @cached_property
+    def link(self) -> Link | None:
+        """The predictor of the mean."""
+        return link_of(self.likelihood) if self.likelihood else None
+
+    @cached_property
+    def links(self) -> dict[str, Link]:
+        """The predictor of each parameter, as it was given, that can have one."""
+        if self.likelihood is None:
+            return {}
+        names = [parameter.name for parameter, _ in self.likelihood.arguments if parameter.links]
+        return {name: found for name in names if (found := link_of(self.likelihood, name))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +116,7 @@ class Bound:
                 if scores:
                     mean = mean + spread * total(a * b for a, b in zip(row, scores))
                     spread = spread * row[-1]
-                found[member] = Distribution("Normal", (("mu", mean), ("sigma", spread)))
+                found[member] = normal(mean, spread)
                 scores.append((member - mean) / spread)
         return found
 
@@ -98,7 +124,7 @@ class Bound:
         prior, count = variable.prior, self.layout.widths[variable.name]
         if prior.custom is not None:
             return prior.custom.split(scalar_form(prior), self.layout.elements(variable))
-        if prior.name == "NormalMixture" or not variable.shape:
+        if prior.family.takes_lists or not variable.shape:
             return [scalar_form(prior)] * count
         try:
             args = {
@@ -114,20 +140,33 @@ class Bound:
         return [prior.map(lambda arg, i=i: args[arg][i % len(args[arg])]) for i in range(count)]  # type: ignore[misc]
 
     @cached_property
-    def likelihoods(self) -> tuple[Distribution | None, ...]:
-        """Each likelihood over scalars, or None where it cannot be taken row by row."""
-
+    def observations(self) -> tuple[Observation, ...]:
         def attempt(item: Observed) -> Distribution | None:
             try:
                 return scalar_form(item.likelihood)
             except NotScalar:
                 return None
 
-        return tuple(map(attempt, self.spec.observed))
+        pairs = zip(self.spec.observed, self.frames)
+        return tuple(Observation(item, frame, attempt(item)) for item, frame in pairs)
+
+    @property
+    def only(self) -> Observation | None:
+        """The only observation, or None if there are several."""
+        return self.observations[0] if len(self.observations) == 1 else None
+
+    @property
+    def leading(self) -> Observation:
+        """The observation that starts and centring are taken from, where any one would do."""
+        return self.observations[0]
+
+    @cached_property
+    def likelihoods(self) -> tuple[Distribution | None, ...]:
+        return tuple(observation.likelihood for observation in self.observations)
 
     @cached_property
     def links(self) -> tuple[Link | None, ...]:
-        return tuple(link_of(like) if like else None for like in self.likelihoods)
+        return tuple(observation.link for observation in self.observations)
 
     @cached_property
     def centring(self) -> tuple[Element, dict[Element, float]] | None:
@@ -135,15 +174,14 @@ class Bound:
 
         Solvers work with the intercept at those means, which a covariate far from 0 requires.
         """
-        parts = self.links[0]
-        columns = weights(parts.predictor) if parts and self.frames[0].size else {}
+        parts, frame = self.leading.link, self.leading.frame
+        columns = weights(parts.predictor) if parts and frame.size else {}
         free = {
             part: column
             for part, column in columns.items()
             if part and not part.by and self.spec.supports[part.name] == (-np.inf, np.inf)
         }
         intercept = next((part for part, column in free.items() if number(column) == 1), None)
-        frame = self.frames[0]
         means = {p: frame.mean(c) for p, c in free.items() if number(c) is None}
         # A standard column is centred already, to rounding.
         means = {p: m for p, m in means.items() if abs(m) > 1e-6 * abs(frame.data(free[p])[0])}
@@ -157,7 +195,7 @@ def scalar_form(used: Distribution) -> Distribution:
         parts = tuple(scalars(arg).flat)
         return Matrix(parts, tuple(map(str, range(len(parts))))) if len(parts) > 1 else parts[0]
 
-    return used.map(items if used.name == "NormalMixture" or used.custom is not None else scalar)
+    return used.map(items if used.family.takes_lists else scalar)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import pandas as pd
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Const, Expr, call, number, product
-from bayes_ladder.families.table import CORRELATIONS
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
@@ -77,7 +76,7 @@ class Layout:
         }
         self.widths |= {name: len(block.partials) for name, block in self.matrices.items()}
         for variable in spec.variables.values():
-            if variable.prior.name in CORRELATIONS and variable.name not in self.matrices:
+            if variable.prior.family.is_correlation and variable.name not in self.matrices:
                 raise SpecError(
                     f"{variable.name!r} must be the `correlation` of two or more Params."
                 )

@@ -57,7 +57,7 @@ def _kind_of_argument(expr: Expr, place: int) -> str:
 
 
 def observed_needs(*observed: Observed) -> Needs:
-    binary = [o for o in observed if o.likelihood.name == "Bernoulli" and isinstance(o.column, str)]
+    binary = [o for o in observed if o.likelihood.family.is_binary and isinstance(o.column, str)]
     responses = [item.response for item in observed if item not in binary]
     args = [arg for item in observed for arg in item.likelihood.args]
     args += [part for item in observed for alias in item.aliases for part in alias.exprs]

@@ -14,14 +14,10 @@ from bayes_ladder.errors import DataError
 from bayes_ladder.expressions.bases import StandardColumn
 from bayes_ladder.expressions.tree import Col, Const, Expr, Lookup, Matrix, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.table import ranges
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.numerics.ranges import POSITIVE, UNIT
-from bayes_ladder.spec.algebra import DATA, Link, content, link
+from bayes_ladder.spec.algebra import DATA, content, is_known, link_of
 from bayes_ladder.spec.nodes import Observed
-
-_COUNTS = ("Poisson", "NegativeBinomial")
-_REACH_THEIR_BOUNDS = ("Exponential", "Uniform", "TruncatedNormal", "Pareto", "VonMises")
 
 
 @dataclass(frozen=True)
@@ -44,14 +40,9 @@ class Rule:
         return DataError(f"{name} is {values[0]:.15g} in {place}{where}. {self.need}")
 
 
-def link_of(likelihood: Distribution) -> Link | None:
-    mean = likelihood.mean
-    return None if mean is None else link(mean, counts=likelihood.name in _COUNTS)
-
-
 def known_error(likelihood: Distribution) -> Expr | None:
     """The column of standard errors, if the likelihood's scale is one."""
-    scale = likelihood.usual.get(likelihood.family.scale or "")
+    scale = likelihood.scale
     return scale if scale is not None and content(scale) == DATA else None
 
 
@@ -85,11 +76,11 @@ def finite_rules(*exprs: Expr) -> Iterator[Rule]:
 def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
     error = known_error(likelihood)
     yield from finite_rules(*(arg for arg in likelihood.args if arg != error))
-    for word, (key, arg) in zip(likelihood.signature.split(), likelihood.given):
-        allowed = ranges(word)[key]
+    for parameter, arg in likelihood.arguments:
+        key, allowed = parameter.name, parameter.range
         if content(arg) != DATA or isinstance(arg, Matrix):
             continue
-        if word.endswith("#"):
+        if parameter.whole:
             yield Rule(
                 (arg,), _not_count, "Trials must be whole numbers, 0 or more: correct the row."
             )
@@ -103,6 +94,10 @@ def parameter_rules(likelihood: Distribution) -> Iterator[Rule]:
             yield Rule((arg,), lambda x: (x <= 0) | (x != x), need)
         elif allowed == UNIT:
             yield Rule((arg,), lambda x: (x < 0) | (x > 1), "A probability must lie in [0, 1].")
+    yield from _exposure_rules(likelihood)
+
+
+def _exposure_rules(likelihood: Distribution) -> Iterator[Rule]:
     parts = link_of(likelihood)
     if (
         parts
@@ -124,30 +119,33 @@ def rules(observed: Observed) -> Iterator[Rule]:
     y, likelihood = observed.response, observed.likelihood
     yield from finite_rules(y)
     yield from parameter_rules(likelihood)
+    yield from _support_rules(y, likelihood)
+    parts = link_of(likelihood)
+    if likelihood.family.discrete and parts and parts.exposure is not None:
+        need = "Events cannot occur without exposure: correct the row."
+        yield Rule((y, parts.exposure), lambda x, exposure: (x > 0) & (exposure == 0), need)
+    yield from (Rule(*rule) for rule in likelihood.family.row_rules(likelihood, y))
+
+
+def _support_rules(y: Expr, likelihood: Distribution) -> Iterator[Rule]:
     discrete = likelihood.family.discrete
     if discrete:
         need = (
             "Counts must be whole numbers, 0 or more: give counts, not rates, or correct the row."
         )
         yield Rule((y,), _not_count, need)
-    closed = (
-        discrete or likelihood.name in _REACH_THEIR_BOUNDS or likelihood.name.startswith("Half")
-    )
+    closed = discrete or likelihood.family.reaches_bounds
     lower, upper = likelihood.bounds
-    if (
-        content(lower) in (0, DATA)
-        and lower != Const(-math.inf)
-        and not (discrete and lower == Const(0.0))
-    ):
+    if is_known(lower) and lower != Const(-math.inf) and not (discrete and lower == Const(0.0)):
         need = f"A {likelihood.name} must be {'at least' if closed else 'above'} {lower}"
         below = (lambda x, bound: x < bound) if closed else (lambda x, bound: x <= bound)
         yield Rule((y, lower), below, f"{need}: correct the row or choose another family.")
-    if content(upper) in (0, DATA) and upper != Const(math.inf):
+    if is_known(upper) and upper != Const(math.inf):
         need = (
             f"A {likelihood.name} must be {'at most' if closed else 'below'} {upper}: correct "
             "the row."
         )
-        if likelihood.name == "Bernoulli":
+        if likelihood.family.is_binary:
             need = (
                 "Without trials each row must be 0 or 1: name the column of trials, or correct "
                 "the row."
@@ -156,10 +154,6 @@ def rules(observed: Observed) -> Iterator[Rule]:
             need = "Successes cannot exceed trials: correct the row, or swap the columns."
         above = (lambda x, bound: x > bound) if closed else (lambda x, bound: x >= bound)
         yield Rule((y, upper), above, need)
-    parts = link_of(likelihood)
-    if discrete and parts and parts.exposure is not None:
-        need = "Events cannot occur without exposure: correct the row."
-        yield Rule((y, parts.exposure), lambda x, exposure: (x > 0) & (exposure == 0), need)
 
 
 def enforce(checks: Iterator[Rule], frame: Frame) -> None:
@@ -176,8 +170,7 @@ def silence(likelihood: Distribution) -> tuple[Expr, float] | None:
     error, parts = known_error(likelihood), link_of(likelihood)
     if error is not None:
         return error, math.inf
-    if likelihood.family.support[1] == "n":
-        trials = likelihood.usual["n"]
+    if (trials := likelihood.trials) is not None:
         return (trials, 0.0) if content(trials) == DATA else None
     if likelihood.family.discrete and parts and parts.exposure is not None:
         return parts.exposure, 0.0

@@ -1,28 +1,23 @@
 """Expressions and distributions as PyTensor graphs."""
 
-import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Apply, Const, Expr, Matrix, is_op, number, walk
-from bayes_ladder.families.distributions import Distribution, components
-from bayes_ladder.families.stable import DENSITIES
+from bayes_ladder.expressions.tree import Apply, Const, Expr, Matrix, is_op, walk
+from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, operation, scalars
+from bayes_ladder.spec.algebra import Element, content, is_known, operation, scalars
 from bayes_ladder.spec.nodes import Variable, variables_in
 
 # Graphs that are run a few times are not worth compiling.
 QUICK = {"mode": "FAST_COMPILE"}
-_INFLATED = "ZeroInflated"
 
 
 class Tensors:
@@ -57,9 +52,7 @@ class Tensors:
             return self.constant(np.array(expr.value, float)), False
         if isinstance(expr, Variable | Element):
             return self._variable(expr)
-        if not content(expr) & (HYPER | PARAM) and not any(
-            isinstance(p, Apply) for p in walk(expr)
-        ):
+        if is_known(expr) and not any(isinstance(p, Apply) for p in walk(expr)):
             parts = scalars(expr)
             by_row = bool(content(expr))
             columns = [self.frame.column(p) if by_row else self.frame.data(p) for p in parts.flat]
@@ -114,41 +107,12 @@ class Tensors:
 
 def pymc_form(used: Distribution, build: Callable[[Expr], Any]) -> tuple[Any, dict[str, Any]]:
     """PyMC's class for a distribution, and its arguments."""
-    if used.custom is not None:
-        return used.custom.pymc_form(used, build)
-    if used.name == "NormalMixture":
-        parts = zip(*components(used))
-        stacked = (pt.stack(pt.broadcast_arrays(*map(build, part)), axis=-1) for part in parts)
-        return pm.NormalMixture, dict(zip(used.usual, stacked))
-    finite = {key: arg for key, arg in used.usual.items() if not math.isinf(number(arg) or 0)}
-    return getattr(pm, used.name), {key: build(arg) for key, arg in finite.items()}
+    return used.family.pymc_form(used, build)
 
 
 def log_density(used: Distribution, value: Any, build: Callable[[Expr], Any]) -> Any:
-    """PyMC's log density, with mixtures written out so that it stays elementwise."""
-    if used.custom is not None:
-        return used.custom.log_density(used, value, build)
-    if used.name == "NormalMixture":
-        terms = [
-            pt.log(build(w)) + pm.logp(pm.Normal.dist(build(m), build(s)), value)
-            for w, m, s in components(used)
-        ]
-        return functools.reduce(_log_add, terms)
-    args = pymc_form(used, build)[1]
-    name = used.name.removeprefix(_INFLATED)
-    psi = args.pop("psi", None)
-    own = DENSITIES.get(name)
-    density = own(value, **args) if own else pm.logp(getattr(pm, name).dist(**args), value)
-    if psi is None:
-        return density
-    counted = pt.log(psi) + density
-    return pt.where(pt.eq(value, 0), _log_add(pt.log1p(-psi), counted), counted)
-
-
-def _log_add(a: Any, b: Any) -> Any:
-    return pt.where(
-        a > b, a + pt.softplus(-pt.maximum(a - b, 0)), b + pt.softplus(pt.minimum(a - b, 0))
-    )
+    """An elementwise graph of a distribution's log density."""
+    return used.family.log_density(used, value, build)
 
 
 def unpack(layout: Layout, vector: Any) -> dict[str, Any]:

@@ -7,14 +7,20 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Expr, Matrix
-from bayes_ladder.families import scipy_forms
-from bayes_ladder.families.distributions import Distribution, components
+from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import ONE_ROW, Frame
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.numerics.ranges import TINY
-from bayes_ladder.spec.algebra import HYPER, PARAM, Element, NotScalar, content, fold, scalar
+from bayes_ladder.spec.algebra import (
+    PARAM,
+    Element,
+    NotScalar,
+    fold,
+    is_known,
+    scalar,
+)
 
 # For an element and the codes of groups that the fit never saw: uniforms by draw and row.
 Chance = Callable[[Element, np.ndarray], np.ndarray]
@@ -68,16 +74,11 @@ class Values:
         return np.broadcast_to(self(expr), (len(self.vectors), self.frame.size))
 
     def parameters(self, used: Distribution) -> list[Any]:
-        """The usual parameters of a scalar distribution, as `scipy_forms.function` takes them."""
-        if used.name == "NormalMixture":
-            return [list(map(self, parts)) for parts in zip(*components(used))]
-        return [
-            list(map(self, arg.args)) if isinstance(arg, Matrix) else self(arg)
-            for arg in used.usual.values()
-        ]
+        """The usual parameters of a scalar distribution, as its family's methods take them."""
+        return used.family.values(used, self)
 
     def _leaf(self, expr: Expr) -> Any:
-        if not content(expr) & (HYPER | PARAM):
+        if is_known(expr):
             return self.frame.data(expr)
         if isinstance(expr, Computed):
             if expr.source not in self._computed:
@@ -107,9 +108,7 @@ class Values:
         chances = (
             0.5 if self.chance is None else self.chance(part, np.where(unseen, codes, codes.max()))
         )
-        return np.where(
-            unseen, scipy_forms.function(prior, "ppf", chances, self.parameters(prior)), values
-        )
+        return np.where(unseen, prior.family.ppf(chances, *self.parameters(prior)), values)
 
 
 def is_scalar(expr: Expr) -> bool:
@@ -144,7 +143,7 @@ def _medians(bound: Bound, use_nominal: bool) -> np.ndarray:
             eta[place] = 0.0
         elif prior is not None and prior.family.proper:
             values = Values(bound, eta[None]).parameters(prior)
-            eta[place] = np.ravel(scipy_forms.function(prior, "ppf", 0.5, values))[0]
+            eta[place] = np.ravel(prior.family.ppf(0.5, *values))[0]
     return eta
 
 

@@ -12,6 +12,7 @@ from scipy.special import gammaln, xlogy
 
 from bayes_ladder.errors import DataError
 from bayes_ladder.expressions.tree import Const, Expr, number, walk
+from bayes_ladder.families.family import Conjugacy
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.reduction.plan import Plan
 from bayes_ladder.reduction.queries import Cells, Queries
@@ -91,9 +92,9 @@ def _log_factorial(k: Any) -> Any:
 def _count_rows(queries: Queries, plan: Plan) -> tuple[Table, list[str]]:
     """A cell's events and trials, dealt out evenly among its rows: three kinds of row at most."""
     like, response = plan.observed.likelihood, plan.observed.response
-    is_poisson = like.name == "Poisson"
-    each = number(like.usual.get("n", Const(1.0))) if plan.amount is None else None
-    amount = queries.value(plan.amount or like.usual.get("n", Const(1.0)))
+    is_poisson = like.family.conjugacy is Conjugacy.GAMMA_POISSON
+    each = number(like.trials or Const(1.0)) if plan.amount is None else None
+    amount = queries.value(plan.amount or like.trials or Const(1.0))
     sums = {} if plan.amount is None else {"amount": amount}
     if plan.atoms:
         k = sums["events"] = queries.value(response)

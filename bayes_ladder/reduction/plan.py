@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from bayes_ladder.expressions.bases import StandardColumn
 from bayes_ladder.expressions.tree import Apply, Col, Const, Expr, Is, is_op, product, walk
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.family import Conjugacy
 from bayes_ladder.model.bound import scalar_form
 from bayes_ladder.model.design.covariates import factors_of
 from bayes_ladder.model.needs import needs_of
-from bayes_ladder.spec.algebra import DATA, Element, NotScalar, content, expand, link
+from bayes_ladder.spec.algebra import DATA, Element, NotScalar, content, expand, is_known, link_of
 from bayes_ladder.spec.nodes import Observed, Spec
-
-_COUNTS = ("Bernoulli", "Binomial", "Poisson")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Plan:
 
     @property
     def is_normal(self) -> bool:
-        return self.observed.likelihood.name == "Normal"
+        return self.observed.likelihood.family.is_normal
 
     @property
     def measures(self) -> list[Expr]:
@@ -44,23 +43,24 @@ class Plan:
 
 def may_reduce(spec: Spec) -> bool:
     """What can be told before the terms are settled, which costs queries."""
-    item = spec.observed[0]
+    item, *others = spec.observed
+    family = item.likelihood.family
     parts = list(walk(item.response, *(arg for x in spec.distributions for arg in x.args)))
-    if len(spec.observed) > 1 or any(isinstance(part, Apply) for part in parts):
+    if others or family.conjugacy is None or any(isinstance(part, Apply) for part in parts):
         return False
-    if item.likelihood.name in _COUNTS:
-        return not any(is_op(x, "exp") or is_op(x, "invlogit") for x in walk(item.likelihood.mean))  # type: ignore[arg-type]
-    return item.likelihood.name == "Normal" and item.likelihood.custom is None
+    mean = item.likelihood.mean
+    assert mean is not None
+    return family.is_normal or not any(is_op(x, "exp", "invlogit") for x in walk(mean))
 
 
 def plan_for(spec: Spec) -> Plan | None:
     """None if the model needs every row."""
-    item, fixed = spec.observed[0], frozenset(map(Col, needs_of(spec.params).numbers))
+    (item,), fixed = spec.observed, frozenset(map(Col, needs_of(spec.params).numbers))
     try:
         like = scalar_form(item.likelihood)
     except NotScalar:
         return None
-    if like.name == "Normal":
+    if like.family.is_normal:
         amounts, columns = _errors(like), _covariates(like, fixed)
         dropped = [alias.column for alias in item.aliases]
         # A group's level needs the factors and the covariates behind each column too.
@@ -77,7 +77,7 @@ def plan_for(spec: Spec) -> Plan | None:
     # An equivalent row has a made-up amount, which nothing else may depend on.
     shared = any(amount in atoms or not _varies(amount, fixed) for amount in amounts)
     labelled = any(isinstance(part, Is) for part in walk(*plan.measures, *amounts))
-    unsummed = like.name != "Bernoulli" and not _varies(item.response, fixed)
+    unsummed = not like.family.is_binary and not _varies(item.response, fixed)
     return None if shared or labelled or unsummed else plan
 
 
@@ -101,12 +101,15 @@ def _covariates(like: Distribution, fixed: frozenset[Col]) -> list[Expr] | None:
 def _amounts(like: Distribution) -> tuple[Expr, ...] | None:
     """The data in the trials or the exposure, if the rows of a cell share one rate."""
     assert like.mean is not None
-    keys, trials = list(expand(like.mean)), like.usual.get("n", Const(1.0))
+    keys, trials = list(expand(like.mean)), like.trials or Const(1.0)
     if len(keys) != 1 or not all(isinstance(part, Element) for part in keys[0].variables):
         return None
-    if like.name != "Poisson":
-        return None if keys[0].data or content(trials) > DATA else (trials,) * content(trials)
-    exposure = link(like.mean, counts=True).exposure
+    if like.family.conjugacy is not Conjugacy.GAMMA_POISSON:
+        if keys[0].data or not is_known(trials):
+            return None
+        return (trials,) if content(trials) else ()
+    link = link_of(like)
+    exposure = link.exposure if link else None
     if exposure is None or keys[0].data == (exposure,):
         return keys[0].data
     factors = exposure.children if is_op(exposure, "mul") else (exposure,)

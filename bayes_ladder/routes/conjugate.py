@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.expressions.tree import Const, Expr
-from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.family import Conjugacy
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Quantity, of_hypers
@@ -18,10 +18,9 @@ from bayes_ladder.numerics import laws
 from bayes_ladder.routes.guess import neutral, rough_guess
 from bayes_ladder.routes.pairs import BetaPair, GammaPair, NormalPair, Pair
 from bayes_ladder.routes.route import DoesNotApply, HyperMap, Route, direct, highest_peaks
-from bayes_ladder.spec.algebra import HYPER, Element, Monomial, content, expand, term
+from bayes_ladder.spec.algebra import HYPER, Element, Monomial, content, expand, is_known, term
 from bayes_ladder.tables.table import Table
 
-_PARTNERS = {"Normal": "Normal", "Binomial": "Beta", "Bernoulli": "Beta", "Poisson": "Gamma"}
 _CHUNK = 500_000
 
 
@@ -36,40 +35,27 @@ def split_noise(sigma: Expr) -> tuple[Expr, Expr]:
     return key.column, term(Monomial(hypers=key.hypers), coefficient)
 
 
-def _population(prior: Distribution) -> tuple[Expr, Expr]:
-    """The prior's mean and spread."""
-    given = dict(prior.given)
-    if prior.name == "Uniform" and prior.support == (0, 1):
-        return Const(0.5), Const(2.0)
-    if prior.name == "Exponential":
-        return 1 / prior.usual["lam"], Const(1.0)
-    first, second = prior.usual.values()
-    if prior.name == "Normal":
-        return first, second
-    if prior.name == "Gamma":
-        return given.get("mu") or prior.mean or first / second, first
-    return given.get("mu") or first / (first + second), given.get("nu") or first + second
-
-
 class Conjugate(Route):
     name = "conjugate"
 
     def __init__(self, bound: Bound) -> None:
         super().__init__(bound)
-        if len(bound.frames) != 1 or len(self.layout.theta) != 1:
+        only = bound.only
+        if only is None or len(self.layout.theta) != 1:
             raise DoesNotApply("it needs one Observed and one Param with a single value a group")
         self.theta = self.layout.theta[0]
-        prior, like, frame = bound.priors.get(self.theta), bound.likelihoods[0], bound.frames[0]
+        prior, like, frame = bound.priors.get(self.theta), only.likelihood, only.frame
         if prior is None or like is None or any(content(arg) & ~HYPER for arg in prior.args):
             raise DoesNotApply(f"the prior of {self.theta.name!r} differs between groups")
-        alias = {"Uniform": "Beta" if prior.support == (0, 1) else "", "Exponential": "Gamma"}
-        if _PARTNERS.get(like.name) != alias.get(prior.name, prior.name):
+        population = prior.family.population(prior)
+        if population is None or population.conjugacy is not like.family.conjugacy:
             raise DoesNotApply(f"a {prior.name} prior is not conjugate to a {like.name}")
+        self.conjugacy = population.conjugacy
         terms = expand(like.mean)  # type: ignore[arg-type]
         key, coefficient = next(iter(terms.items()))
-        plain = like.name == "Poisson" or (coefficient == 1 and not key.data)
-        trials = like.usual.get("n", Const(1.0))
-        if len(terms) != 1 or key.variables != (self.theta,) or not plain or content(trials) > 1:
+        plain = self.conjugacy is Conjugacy.GAMMA_POISSON or (coefficient == 1 and not key.data)
+        trials = like.trials or Const(1.0)
+        if len(terms) != 1 or key.variables != (self.theta,) or not plain or not is_known(trials):
             raise DoesNotApply(f"the likelihood's mean is not {self.theta.name!r} itself")
         self.groups = self.layout.levels(self.theta.by)
         shared = (
@@ -77,18 +63,20 @@ class Conjugate(Route):
             partial(frame.sums, self.theta.by, self.groups),
             frame.table.constant,
         )
-        y, sigma = frame.column(bound.spec.observed[0].response), Const(1.0)
+        y, sigma = frame.column(only.observed.response), Const(1.0)
         self.pair: Pair
-        if like.name == "Normal":
+        if self.conjugacy is Conjugacy.NORMAL_NORMAL:
             error, sigma = split_noise(like.usual["sigma"])  # type: ignore[assignment]
             self.pair = NormalPair(y, frame.data(error) ** -2.0, *shared)
-        elif like.name == "Poisson":
+        elif self.conjugacy is Conjugacy.GAMMA_POISSON:
             self.pair = GammaPair(y, frame.data(term(Monomial(key.data), coefficient)), *shared)
         else:
             self.pair = BetaPair(y, frame.data(trials), *shared)
-        self.prior, self.exprs = prior, (*_population(prior), sigma)
+        self.prior, self.exprs = prior, (population.mean, population.spread, sigma)
         self.inputs = HyperMap(self.exprs, self.layout)
-        self.work = 3e4 + self.pair.distinct * (10 if like.name == "Normal" else 80)
+        self.work = 3e4 + self.pair.distinct * (
+            10 if self.conjugacy is Conjugacy.NORMAL_NORMAL else 80
+        )
 
     @property
     def everyone(self) -> Quantity:
@@ -179,8 +167,8 @@ class Conjugate(Route):
         inputs = self.inputs(eta)[0]
         means, spreads = self.pair.scan(inputs[0], inputs[2])
         settings = [(mean, means), (spread, spreads)]
-        if self.prior.signature == "alpha+ beta+":
-            is_beta = self.prior.name == "Beta"
+        if self.prior.parametrisation.names == self.prior.family.shapes:
+            is_beta = self.conjugacy is Conjugacy.BETA_BINOMIAL
             shapes = (
                 (means * spreads, (1 - means) * spreads) if is_beta else (spreads, spreads / means)
             )

@@ -29,11 +29,11 @@ from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.solvers.crossproducts import Block, Reduction, System
 from bayes_ladder.spec.algebra import (
     HYPER,
-    PARAM,
     Element,
     Monomial,
     content,
     expand,
+    has_params,
     is_linear_in_params,
     term,
 )
@@ -57,15 +57,16 @@ class Gaussian(Route):
         parent: Gaussian | None = None,
     ) -> None:
         super().__init__(bound)
-        like = bound.likelihoods[0]
-        if len(bound.frames) != 1 or like is None or like.name != "Normal":
+        only = bound.only
+        if only is None or (like := only.likelihood) is None or not like.family.is_normal:
             raise DoesNotApply("it needs one Observed, with a Normal likelihood")
-        self.frame, self.response = bound.frames[0], bound.spec.observed[0].response
+        self.frame, self.response = only.frame, only.observed.response
+        self._mean = like.usual["mu"]
         self.error, self.sigma = split_noise(like.usual["sigma"])
         self.absorbed = tuple(map(self.layout.start, absorbed))
         self.flats: list[Element] = []
         self.natural = self._standardise(absorbed, flat)
-        mean = substitute(like.usual["mu"], self.natural)
+        mean = substitute(self._mean, self.natural)
         if not is_linear_in_params(mean):
             raise DoesNotApply("the mean is not linear in the Params")
         self.terms = expand(mean)
@@ -97,10 +98,10 @@ class Gaussian(Route):
         natural: dict[Any, Expr] = {}
         for part in (*absorbed, *self.layout.theta):
             prior, latent = self.bound.priors.get(part), replace(part, is_param=True)
-            if (flat and not part.is_param) or (prior and prior.name == "Flat"):
+            if (flat and not part.is_param) or (prior and prior.family.is_flat):
                 natural[part] = latent
                 self.flats.append(latent)
-            elif prior and prior.name == "Normal" and not content(prior.usual["sigma"]) & PARAM:
+            elif prior and prior.family.is_normal and not has_params(prior.usual["sigma"]):
                 noise = (
                     total(weight * member for weight, member in rows[part])
                     if part in rows
@@ -117,7 +118,7 @@ class Gaussian(Route):
         """A flat intercept may move to the middle of the data at no cost in density."""
         if not self.flats:
             return natural
-        terms = expand(substitute(self.bound.likelihoods[0].usual["mu"], natural))  # type: ignore[union-attr]
+        terms = expand(substitute(self._mean, natural))
         levels = [p for p in self.flats if not p.by and terms.get(Monomial(rest=(p,))) == 1]
         if not levels or not self.frame.size:
             return natural
@@ -262,7 +263,7 @@ class Gaussian(Route):
 
     def _innovation(self, part: Element) -> Expr:
         prior = self.bound.priors[part]
-        return part - prior.usual["mu"] if prior.name == "Normal" else part
+        return part - prior.usual["mu"] if prior.family.is_normal else part
 
     def shrinkage(self, eta: np.ndarray, part: Element) -> np.ndarray:
         if part in self.flats:
@@ -338,9 +339,9 @@ class Gaussian(Route):
             prior = self.bound.priors.get(part)
             if prior is None:
                 return set(chosen)
-            if part not in chosen or prior.name not in ("Normal", "Flat"):
+            if part not in chosen or not (prior.family.is_normal or prior.family.is_flat):
                 blocked |= {part, *walk(*prior.args)}
-            elif prior.name == "Normal":
+            elif prior.family.is_normal:
                 keys = expand(prior.usual["mu"])
                 curved = [k for k in keys if len(k.hypers) > 1 or not all(map(direct, k.hypers))]
                 blocked |= set(

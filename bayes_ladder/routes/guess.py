@@ -4,6 +4,7 @@ import numpy as np
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Expr, number
+from bayes_ladder.families.parameters import LOG
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.design.default_priors import Scales
 from bayes_ladder.model.values import typical
@@ -24,15 +25,15 @@ def neutral(bound: Bound) -> np.ndarray:
 
 def scales_of(bound: Bound) -> Scales | None:
     try:
-        scales = Scales(bound.spec.observed[0], bound.frames[0], bound.layout.groupings)
+        scales = Scales(bound.leading.observed, bound.leading.frame, bound.layout.groupings)
     except (NotScalar, SpecError):
         return None
-    return scales if bound.frames[0].size else None
+    return scales if bound.leading.frame.size else None
 
 
 def data_guesses(bound: Bound) -> dict[Element, float]:
     """Values in the data's own units, for the variables whose part in the model is plain."""
-    scales, like = scales_of(bound), bound.likelihoods[0]
+    scales, like = scales_of(bound), bound.leading.likelihood
     if scales is None or like is None:
         return {}
     centre, size = scales.response
@@ -53,7 +54,7 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
     while isinstance(part, Element):  # the intercept, or the mean of a Param and so on upwards
         note(part, centre)
         prior = bound.priors.get(part) if part.is_param else None
-        if prior is not None and prior.name == "LogNormal" and centre > 0:
+        if prior is not None and prior.family.from_normal == LOG and centre > 0:
             note(prior.usual["mu"], float(np.log(centre)))
         part = prior.centre if prior else None
     spans_level = any(not level.by for level in levels)
@@ -63,7 +64,7 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
             # Without an intercept, the standard columns share the response's level.
             mean = 0.0 if spans_level or not is_orthogonal else scales.moments(column)[0]
             note(other, centre * mean / scales.length(other) ** 2 if mean else 0.0)
-    note(like.usual.get(like.family.scale or ""), 0.7 * size)
+    note(like.scale, 0.7 * size)
     for spread in spreads_of(bound):
         member = spread.members[0]
         if member in scales.columns and bound.priors[member].family.scale:
@@ -71,8 +72,8 @@ def data_guesses(bound: Bound) -> dict[Element, float]:
                 bound.layout.eta[spread.index],
                 (0.7 * size / scales.size(member)) ** (2 / spread.power),
             )
-    if like.name in ("Gamma", "NegativeBinomial"):
-        note(direct(like.usual["alpha"]), 2.0)
+    for parameter, start in like.family.starts.items():
+        note(direct(like.usual[parameter]), start)
     return found
 
 

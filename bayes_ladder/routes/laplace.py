@@ -57,7 +57,7 @@ def eager(bound: Bound, eta: np.ndarray) -> np.ndarray:
     for spread in spreads_of(bound):
         eta[spread.index] *= 3 ** (2 / spread.power)
     for like in (item.likelihood for item in bound.spec.observed):
-        noise = like.usual.get(like.family.scale or "")
+        noise = like.scale
         if isinstance(noise, Hyper):
             eta[bound.layout.spans[noise.name]] /= 4
     return eta
@@ -196,7 +196,7 @@ class Laplace(Route):
 
     def _prior_variance(self, eta: np.ndarray, part: Element, curvature: np.ndarray) -> np.ndarray:
         prior = self.bound.priors.get(part)
-        if prior is not None and prior.name == "Normal":
+        if prior is not None and prior.family.is_normal:
             values = Values(self.bound, self.centre(eta)[None], self.bound.level_frame(part.by))
             return values.full(prior.usual["sigma"])[0] ** 2
         return 1 / np.maximum(curvature, 1e-300)
@@ -209,7 +209,7 @@ class Laplace(Route):
         top, joint = self.required_mode(eta), self.joint
         places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
         own = joint.precision(top.point, slice(joint.likelihoods))[places]
-        if part in self.bound.priors and self.bound.priors[part].name == "Beta":
+        if part in self.bound.priors and self.bound.priors[part].family.spread_saturates:
             rates = self.centre(eta)[self.layout.positions(part)]
             own = own / (rates * (1 - rates))  # from the logit's scale to that of 1 / concentration
         if not (own > 0).any():  # a parent of other Params: it learns from their priors

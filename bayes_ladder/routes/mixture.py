@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bayes_ladder.density.joint import Joint
-from bayes_ladder.families.distributions import Distribution, components
+from bayes_ladder.families.normal import normal
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.transport import stratified
 from bayes_ladder.routes.quadrature import Quadrature
@@ -22,7 +22,7 @@ from bayes_ladder.spec.algebra import HYPER, Element, content
 def mixed_part(bound: Bound) -> Element | None:
     """The one scalar with a mixture prior, if every block has it and its weights are Hypers."""
     parts = bound.layout.theta
-    mixed = [p for p in parts if p in bound.priors and bound.priors[p].name == "NormalMixture"]
+    mixed = [p for p in parts if p in bound.priors and bound.priors[p].family.is_normal_mixture]
     if len(mixed) != 1 or any(part.by != mixed[0].by for part in parts):
         return None
     return None if content(bound.priors[mixed[0]].args[0]) & ~HYPER else mixed[0]
@@ -35,11 +35,12 @@ class Mixture(Route):
     def __init__(self, bound: Bound, part: Element) -> None:
         super().__init__(bound)
         self.part, self.parts = part, []
-        weights, means, spreads = zip(*components(bound.priors[part]))
+        prior = bound.priors[part]
+        self._components = prior.family.components(prior)
+        weights, means, spreads = zip(*self._components)
         for mean, spread in zip(means, spreads):
             alone = replace(bound)
-            normal = Distribution("Normal", (("mu", mean), ("sigma", spread)))
-            alone.__dict__["priors"] = bound.priors | {part: normal}
+            alone.__dict__["priors"] = bound.priors | {part: normal(mean, spread)}
             theta = self.layout.theta
             self.parts.append(Quadrature(alone, Joint(alone, theta, theta, measure=True)))
         self.weights = HyperMap(weights, self.layout)
@@ -72,7 +73,7 @@ class Mixture(Route):
         """Equal components are a saddle, so the second start spreads them apart."""
         guesses = [route.starts()[0] for route in self.parts]
         apart = np.mean(guesses, axis=0)
-        for rank, (_, mean, spread) in enumerate(components(self.bound.priors[self.part])):
+        for rank, (_, mean, spread) in enumerate(self._components):
             side = 2 * rank / (len(self.parts) - 1) - 1
             if (
                 isinstance(mean, Element)

@@ -30,20 +30,6 @@ _STEPS = {
 }
 # How far the sinh map goes, by whether the tails are a normal prior's and by the block's size.
 _REACH = {False: {1: 18.0, 2: 9.0}, True: {1: 7.0, 2: 5.5}}
-_LOG_CONCAVE = {
-    "Normal",
-    "Flat",
-    "Logistic",
-    "Beta",
-    "Gamma",
-    "Exponential",
-    "LogNormal",
-    "LogitNormal",
-    "Bernoulli",
-    "Binomial",
-    "Poisson",
-    "NegativeBinomial",
-}
 # Arrays of rows × nodes are made in pieces that stay in the processor's cache.
 _PIECE = 40_000
 
@@ -117,11 +103,12 @@ class Quadrature(Laplace):
             )
             self._sorted.append((term.take(order), np.cumsum(counts) - counts, counts))
         self._counts = np.sum([counts for *_, counts in self._sorted], axis=0)
-        thetas = {bound.priors[part].name for part in self.layout.theta}
-        likes = {like.name for like in bound.likelihoods if like}
+        thetas = [bound.priors[part].family for part in self.layout.theta]
+        likes = [like.family for like in bound.likelihoods if like]
+        concave = all(family.log_concave for family in thetas + likes)
         linear = all(parts and is_linear(parts.predictor) for parts in bound.links)
-        self._lowest = 0 if (thetas | likes) <= _LOG_CONCAVE and linear else len(_HERMITE)
-        self._light = not self._lowest and thetas == {"Normal"}
+        self._lowest = 0 if concave and linear else len(_HERMITE)
+        self._light = not self._lowest and all(family.is_normal for family in thetas)
         self._rungs = np.full(len(leads), self._lowest)
         self._tolerance = (
             1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)

@@ -212,21 +212,18 @@ def spreads_of(bound: Bound) -> list[Spread]:
         if prior is None:
             continue
         given = {key: direct(arg) for key, arg in prior.given}
-        scale = "sigma" if prior.name in ("LogNormal", "LogitNormal") else prior.family.scale
-        if scale and (power := _power_of_hyper(prior.usual[scale])):
+        family = prior.family
+        first, second = (given.get(shape) for shape in family.shapes or ("", ""))
+        if family.spread and (power := _power_of_hyper(prior.usual[family.spread])):
             note(power[0], 2 * power[1], part)
-        elif prior.name in ("Beta", "Gamma") and given.get("alpha") and given.get("beta"):
-            note(
-                given["alpha"], -1, part, given["beta"] if given["beta"] != given["alpha"] else None
-            )
-        elif prior.name in ("Beta", "Gamma") and "sigma" in given:
-            note(given["sigma"], 2, part)
-        elif prior.custom is not None:
-            note(given.get("strength"), -1, part)
-        elif prior.name == "Gamma":
-            note(given["alpha"], -1, part)
-        elif prior.name == "Beta":
-            alpha, beta = (dict(expand(arg)) for arg in prior.usual.values())
+        elif first and second:
+            note(first, -1, part, second if second != first else None)
+        elif family.deviation is not None and family.deviation in given:
+            note(given[family.deviation], 2, part)
+        elif len(family.concentration) == 1:
+            note(given.get(family.concentration[0]), -1, part)
+        elif family.concentration:
+            alpha, beta = (dict(expand(prior.usual[name])) for name in family.concentration)
             whole = [key for key in alpha | beta if alpha.get(key, 0) + beta.get(key, 0)]
             if len(whole) == 1 and len(whole[0].variables) == 1:
                 note(direct(whole[0].variables[0]), -1, part)

@@ -6,7 +6,7 @@ Routes are found from these forms, so it does not matter how a spec was written.
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ from bayes_ladder.expressions.tree import (
     product,
     total,
 )
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.parameters import USUAL_LINKS, LinkFunction
 from bayes_ladder.spec.nodes import Param, Variable
 
 DATA, HYPER, PARAM = 1, 2, 4
@@ -67,6 +69,15 @@ def content(expr: Expr) -> int:
                 found |= content(child)
         expr.__dict__["_content"] = found
     return found
+
+
+def is_known(expr: Expr) -> bool:
+    """Whether an expression has only data and numbers."""
+    return not content(expr) & (HYPER | PARAM)
+
+
+def has_params(expr: Expr) -> bool:
+    return bool(content(expr) & PARAM)
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -320,16 +331,26 @@ class Link(NamedTuple):
         return predictor if self.inverse is None else Op(self.inverse, (predictor,))
 
 
-def link(mean: Expr, counts: bool = False) -> Link:
-    """Split a mean into its parts. For `counts`, data that multiply a rate are an exposure."""
+def link(mean: Expr, counts: bool = False, links: Iterable[LinkFunction] = USUAL_LINKS) -> Link:
+    """Match an expression against `links`. For `counts`, data that multiply a rate are an
+    exposure; otherwise only those that multiply an exponential are."""
 
     def factors(expr: Expr) -> list[Expr]:
         return [f for arg in expr.children for f in factors(arg)] if is_op(expr, "mul") else [expr]
 
-    data = [factor for factor in factors(mean) if content(factor) in (0, DATA)]
-    rest = product(factor for factor in factors(mean) if content(factor) not in (0, DATA))
-    exposure = product(data) if data and (counts or is_op(rest, "exp")) else None
+    inverses = [candidate.inverse for candidate in links if candidate.inverse]
+    data = [factor for factor in factors(mean) if is_known(factor)]
+    rest = product(factor for factor in factors(mean) if not is_known(factor))
+    is_rate = counts or ("exp" in inverses and is_op(rest, "exp"))
+    exposure = product(data) if data and is_rate else None
     inner = mean if exposure is None else rest
-    if is_op(inner, "exp") or is_op(inner, "invlogit"):
-        return Link(inner.name, inner.children[0], exposure)  # type: ignore[attr-defined]
+    if isinstance(inner, Op) and inner.name in inverses:
+        return Link(inner.name, inner.args[0], exposure)
     return Link(None, inner, exposure)
+
+
+def link_of(used: Distribution, parameter: str | None = None) -> Link | None:
+    """The predictor of a parameter, or else of the mean, by the links that its family declares."""
+    expr = used.mean if parameter is None else (used.usual | dict(used.given)).get(parameter)
+    counts = used.family.counts_events and parameter in (None, used.family.predicted)
+    return None if expr is None else link(expr, counts, used.links(parameter))

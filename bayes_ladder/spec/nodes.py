@@ -12,7 +12,6 @@ from typing import Any
 from bayes_ladder.errors import SpecError, listed, nearest
 from bayes_ladder.expressions.tree import Col, Expr, Is, Term, is_op, node, rewrite, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.table import ranges
 from bayes_ladder.numerics.ranges import Range
 
 Shape = tuple[int | tuple[str, ...], ...]
@@ -119,7 +118,7 @@ class Param(Variable):
                     f"{self.name!r} has one value, but its prior uses {part}, which has many. "
                     f"Give {self.name!r} a `by` column."
                 )
-        if self.correlation is not None and self.prior.name != "Normal":
+        if self.correlation is not None and not self.prior.family.is_normal:
             raise SpecError(
                 f"{self.name!r} is correlated with other effects, so its prior must be Normal. "
                 "Write (x || g) for independent effects."
@@ -185,7 +184,11 @@ class Observed:
         if isinstance(self.column, Col):
             object.__setattr__(self, "column", self.column.name)
         like = self.likelihood
-        if not isinstance(like, Distribution) or not like.family.proper or like.name == "LKJCorr":
+        if (
+            not isinstance(like, Distribution)
+            or not like.family.proper
+            or like.family.is_correlation
+        ):
             raise SpecError(
                 f"The likelihood of {self.name!r} must be a proper distribution such as "
                 f"bl.Normal(mu=..., sigma=...), not {like!r}."
@@ -269,12 +272,13 @@ class Spec:
 
     def _direct_uses(self) -> Iterator[tuple[Distribution, str, Range, Variable]]:
         for used in self.distributions:
-            for (key, expr), allowed in zip(used.given, ranges(used.signature).values()):
+            for parameter, expr in used.arguments:
+                key, allowed = parameter.name, parameter.range
                 if is_op(expr, "mul") and any(isinstance(part, Col) for part in expr.children):
                     factors = [part for part in expr.children if not isinstance(part, Col)]
                     if len(factors) == 1 and allowed == (0, math.inf):
                         expr = factors[0]  # a rate times an exposure
-                if used.name == "Gamma" and key == "beta" and used.mean is not None:
+                if key == used.family.rate and used.mean is not None:
                     expr = used.mean if isinstance(used.mean, Variable) else expr
                 if isinstance(expr, Variable):
                     yield used, key, allowed, expr
@@ -288,9 +292,7 @@ class Spec:
                 if is_op(part, "mul") or is_op(part, "div"):
                     sides = [variables_in(side) for side in part.children]
                     pure = [s for s in sides if all(isinstance(v, Hyper) for v in s)]
-                    if len(pure) < len(sides) and not (
-                        used.name == "Gamma" and part == used.args[1]
-                    ):
+                    if len(pure) < len(sides) and not _is_rate(used, part):
                         names |= {v.name for side in pure for v in side}
         return frozenset(names & {hyper.name for hyper in self.hypers})
 
@@ -335,6 +337,12 @@ class Spec:
     def __repr__(self) -> str:
         lines = [("Hyper", self.hypers), ("Param", self.params), ("Observed", self.observed)]
         return "\n".join(f"{kind:<9}{item!r}" for kind, items in lines for item in items)
+
+
+def _is_rate(used: Distribution, expr: Expr) -> bool:
+    """Whether an expression stands in the place of a rate, where shape / mean scales nothing."""
+    rate = used.family.rate
+    return rate is not None and expr == used.args[used.family.names.index(rate)]
 
 
 def substitute(expr: Expr, values: dict[Any, Expr]) -> Expr:

@@ -7,7 +7,7 @@ from typing import Any
 from bayes_ladder.errors import SpecError, nearest
 from bayes_ladder.expressions.tree import Const, Expr, as_expr, col, number
 from bayes_ladder.families.distributions import Distribution, default, distribution
-from bayes_ladder.families.table import CORRELATIONS
+from bayes_ladder.families.family import Role
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable
 
@@ -20,11 +20,11 @@ def normal_normal(
     y: str, by: By = None, se: str | None = None, *, priors: Priors = None, nominal: Nominal = None
 ) -> Spec:
     """theta ~ Normal(nu, tau) for each group; y ~ Normal(theta, se), or sigma without `se`."""
-    nu, tau = Hyper("nu", default("location")), Hyper("tau", default("spread"))
+    nu, tau = Hyper("nu", default(Role.LOCATION)), Hyper("tau", default(Role.SPREAD))
     theta = _theta(
-        distribution("Normal", mu=nu, sigma=tau), default("location"), by, priors, nominal
+        distribution("Normal", mu=nu, sigma=tau), default(Role.LOCATION), by, priors, nominal
     )
-    noise = Hyper("sigma", default("noise")) if se is None else col(se)
+    noise = Hyper("sigma", default(Role.NOISE)) if se is None else col(se)
     spec = Spec(Observed(y, distribution("Normal", mu=theta, sigma=noise)))
     return customised(spec, priors, nominal)
 
@@ -38,8 +38,8 @@ def beta_binomial(
     nominal: Nominal = None,
 ) -> Spec:
     """theta ~ Beta(mean, concentration) for each group; without `trials`, rows are 0 or 1."""
-    mean = Hyper("mean", default("proportion"))
-    concentration = Hyper("concentration", default("concentration"))
+    mean = Hyper("mean", default(Role.PROPORTION))
+    concentration = Hyper("concentration", default(Role.CONCENTRATION))
     population = distribution("Beta", mu=mean, nu=concentration)
     theta = _theta(population, distribution("Beta", 1, 1), by, priors, nominal)
     if trials is None:
@@ -58,9 +58,9 @@ def gamma_poisson(
     nominal: Nominal = None,
 ) -> Spec:
     """theta ~ Gamma(shape, shape / mean) for each group; counts ~ Poisson(theta × exposure)."""
-    mean, shape = Hyper("mean", default("rate")), Hyper("shape", default("concentration"))
+    mean, shape = Hyper("mean", default(Role.RATE)), Hyper("shape", default(Role.CONCENTRATION))
     population = distribution("Gamma", alpha=shape, beta=shape / mean)
-    theta = _theta(population, default("single rate"), by, priors, nominal)
+    theta = _theta(population, default(Role.SINGLE_RATE), by, priors, nominal)
     expected = theta if exposure is None else theta * col(exposure)
     return customised(Spec(Observed(counts, distribution("Poisson", mu=expected))), priors, nominal)
 
@@ -92,7 +92,7 @@ def customised(spec: Spec, priors: Priors, nominal: Nominal) -> Spec:
         prior = chosen.get(variable.name, variable.prior)
         if not isinstance(prior, Distribution):
             return _fixed(spec, variable, prior)
-        if (prior.name in CORRELATIONS) != (variable.prior.name in CORRELATIONS):
+        if prior.family.is_correlation != variable.prior.family.is_correlation:
             raise SpecError(
                 f"{variable.name!r} cannot have the prior {prior}: correlations, and only "
                 "they, take LKJCorr(eta=...)."
@@ -106,7 +106,7 @@ def customised(spec: Spec, priors: Priors, nominal: Nominal) -> Spec:
 def _fixed(spec: Spec, variable: Variable, value: Any) -> Const:
     fixed = number(as_expr(value)) if not isinstance(value, str) else None
     lower, upper = spec.supports[variable.name]
-    zero_spread = fixed == 0 and variable.prior.name == "default spread"
+    zero_spread = fixed == 0 and variable.prior.role is Role.SPREAD
     if fixed is None or not (lower < fixed < upper or zero_spread):
         raise SpecError(
             f"priors[{variable.name!r}] must be a distribution or a number between {lower:g} "

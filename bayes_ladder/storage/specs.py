@@ -5,13 +5,14 @@ Functions are never stored: a record gives a function's place among those of the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Apply, Col, Const, Is, Label, Lookup, Matrix, Op, Term
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.family import FAMILIES
 from bayes_ladder.spec.nodes import Alias, Hyper, Observed, Param, Spec
 from bayes_ladder.storage.scalars import from_json, to_json
 
@@ -32,6 +33,13 @@ class _Levels:
 
     column: str
     values: tuple[Any, ...]
+
+
+def _refuse_unsaved_fields(part: Any, *saved: str) -> None:
+    """A field that has no place in the record must not be lost in silence."""
+    for field in fields(part):
+        if field.name not in saved and getattr(part, field.name) != field.default:
+            raise SpecError(f"{part} cannot be saved: a file has no place for its {field.name}.")
 
 
 class SpecWriter:
@@ -96,7 +104,7 @@ class SpecWriter:
                 return {"kind": "standard column", "args": self._all(args), **at}
             case Apply(fn, args):
                 return {"kind": "apply", "args": self._all(args), "code": self._code(fn)}
-            case Distribution(name, given, custom):
+            case Distribution(name, given, custom, links):
                 parameters = [[key, self.add(value)] for key, value in given]
                 code = None if custom is None else self._code(custom)
                 return {
@@ -104,7 +112,7 @@ class SpecWriter:
                     "name": name,
                     "parameters": parameters,
                     "code": code,
-                }
+                } | ({"links": [list(pair) for pair in links]} if links else {})
             case Hyper(name, prior, nominal, shape):
                 common = {"name": name, "prior": self.add(prior), "shape": to_json(shape)}
                 return {"kind": "hyper", **common, "nominal": nominal}
@@ -113,6 +121,7 @@ class SpecWriter:
                 joint = None if correlation is None else self.add(correlation)
                 return {"kind": "param", **common, "by": list(by), "correlation": joint}
             case Observed():
+                _refuse_unsaved_fields(part, "column", "likelihood", "aliases")
                 response, likelihood = self._all([part.response, part.likelihood])
                 record = {"kind": "observed", "response": response, "likelihood": likelihood}
                 return record | ({"args": self._all(part.aliases)} if part.aliases else {})
@@ -164,7 +173,10 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             return Apply(code[place], args)
         case {"kind": "distribution", "name": name, "parameters": parameters, "code": place}:
             given = tuple((key, parts[value]) for key, value in parameters)
-            return Distribution(name, given, None if place is None else code[place])
+            if place is None and name not in FAMILIES:
+                raise SpecError(f"The saved model uses the family {name!r}. Define it, then load.")
+            links = tuple(map(tuple, record.get("links", ())))
+            return Distribution(name, given, None if place is None else code[place], links)
         case {"kind": "hyper", "name": name, "prior": prior, "shape": shape, "nominal": nominal}:
             return Hyper(name, parts[prior], nominal, from_json(shape))
         case {"kind": "param", "name": name, "prior": prior, "shape": shape, "correlation": joint}:

@@ -15,9 +15,10 @@ import numpy as np
 from bayes_ladder.errors import DataError, SpecError
 from bayes_ladder.expressions.tree import Const, Expr, as_expr, number
 from bayes_ladder.families.distributions import Distribution, distribution
+from bayes_ladder.families.family import Role
 from bayes_ladder.model.frames import By, Frame
-from bayes_ladder.model.rules import known_error, link_of
-from bayes_ladder.spec.algebra import Element, element, scalar, scalars, weights
+from bayes_ladder.model.rules import known_error
+from bayes_ladder.spec.algebra import Element, element, link_of, scalar, scalars, weights
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
 from bayes_ladder.tables.table import Labels
 
@@ -35,7 +36,7 @@ class Scales:
         self.observed, self.frame, self.groupings, self.link = observed, frame, groupings, parts
         self.columns = weights(scalar(parts.predictor))
         self.offset = self.columns.pop(None, Const(0.0))
-        self.is_binomial = observed.likelihood.name in ("Bernoulli", "Binomial")
+        self.is_binomial = observed.likelihood.family.counts_successes
         self.is_plain = parts.inverse is None and not observed.likelihood.family.discrete
 
     @cached_property
@@ -70,7 +71,7 @@ class Scales:
     @cached_property
     def amounts(self) -> Any:
         """Each row's trials or exposure."""
-        amount = self.observed.likelihood.usual.get("n", self.link.exposure)
+        amount = self.observed.likelihood.trials or self.link.exposure
         return 1.0 if amount is None else self.frame.data(amount)
 
     @cached_property
@@ -142,7 +143,7 @@ def has_default_spread(param: Variable) -> bool:
 
 def with_plain_correlation(variable: Any) -> Any:
     """The one default prior that needs no data."""
-    is_default = variable.prior.name == "default correlation"
+    is_default = variable.prior.role is Role.CORRELATION
     return replace(variable, prior=_PLAIN_CORRELATION) if is_default else variable
 
 
@@ -192,26 +193,26 @@ class _Defaults:
         )
 
     def __call__(self, variable: Variable) -> Distribution:
-        match variable.prior.name.removeprefix("default "):
-            case "location":
+        match variable.prior.role:
+            case Role.LOCATION:
                 return distribution("Normal", mu=self.centre, sigma=self.wide)
-            case "coefficient":
+            case Role.COEFFICIENT:
                 return self._coefficient(variable)
-            case "spread":
+            case Role.SPREAD:
                 return self._spread(variable)
-            case "correlation" if variable in self.joint:
+            case Role.CORRELATION if variable in self.joint:
                 return Distribution("RootWishartCorr")
-            case "correlation":
+            case Role.CORRELATION:
                 return _PLAIN_CORRELATION
-            case "noise":
+            case Role.NOISE:
                 return distribution("Gamma", alpha=2, beta=2 / self.size)
-            case "proportion":
+            case Role.PROPORTION:
                 return distribution("LogitNormal", mu=self.centre, sigma=2)
-            case "rate":
+            case Role.RATE:
                 return distribution("LogNormal", mu=self.centre, sigma=2)
-            case "single rate":
+            case Role.SINGLE_RATE:
                 return distribution("Gamma", alpha=1, beta=0.2 / self.scales.rate)
-            case "concentration":
+            case Role.CONCENTRATION:
                 return distribution("InverseGamma", alpha=1, beta=0.5 / self.scales.scatter())
         return distribution("InverseGamma", alpha=1, beta=0.1)
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from bayes_ladder.errors import DataError, listed, warn
 from bayes_ladder.expressions.tree import Const, Expr, Matrix, Term, is_op, number, total, walk
+from bayes_ladder.families.family import Role
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import Frame
-from bayes_ladder.model.rules import link_of
 from bayes_ladder.numerics.rank import ROUNDING, Dependence, dependences
-from bayes_ladder.spec.algebra import Element, NotScalar, scalar, weights
+from bayes_ladder.spec.algebra import Element, NotScalar, link_of, scalar, weights
 from bayes_ladder.spec.nodes import Alias, Spec, Variable
 
 # A new row may miss a relation by this share of the column's spread, as R's predict allows, and
@@ -102,7 +102,10 @@ def _loose_columns(spec: Spec) -> dict[Element, Expr]:
     loose = {
         name
         for name, variable in spec.variables.items()
-        if variable.prior.name in ("default location", "default coefficient", "Flat", "HalfFlat")
+        if (
+            variable.prior.role in (Role.LOCATION, Role.COEFFICIENT)
+            or not variable.prior.family.proper
+        )
         and not getattr(variable, "by", ())
     }
     link = link_of(spec.observed[0].likelihood) if loose and len(spec.observed) == 1 else None

@@ -121,7 +121,7 @@ def _with_response(item: Observed, source: Source) -> Observed:
         )
         for alias in item.aliases
     )
-    return Observed(_response(item.response, source), item.likelihood, aliases)
+    return replace(item, column=_response(item.response, source), aliases=aliases)
 
 
 def _response(response: Expr, source: Source) -> Expr:

@@ -1,26 +1,19 @@
 """Turn an lme4 formula and a family into an ordinary spec."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bayes_ladder.errors import SpecError, listed
-from bayes_ladder.expressions.tree import Col, Expr, Term, col, exp, is_op, total, walk
+from bayes_ladder.expressions.tree import Col, Expr, Term, col, is_op, total, walk
 from bayes_ladder.families.distributions import Distribution, default, distribution
+from bayes_ladder.families.family import FAMILIES, Family, Role
 from bayes_ladder.spec.formulas.functions import CODINGS
 from bayes_ladder.spec.formulas.parser import Bar, Parsed, Terms, parse
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
 from bayes_ladder.spec.templates import Nominal, Priors, customised
 
-# Each family, and the columns that it can take.
-_OPTIONS = {
-    "normal": ("se",),
-    "student_t": ("se",),
-    "bernoulli": (),
-    "binomial": ("trials",),
-    "poisson": ("exposure",),
-    "negative_binomial": ("exposure",),
-    "gamma": ("exposure",),
-}
-_ALIASES = {"gaussian": "normal", "t": "student_t", "negativebinomial": "negative_binomial"}
+# A covariate takes none of these names, whatever the family.
+_RESERVED = ("Intercept", "sigma", "alpha", "nu")
 
 
 def formula(
@@ -41,30 +34,48 @@ def formula(
     `exposure` multiplies the mean. `reml` declares the coefficients as flat Params.
     """
     parsed = parse(text)
-    family = _ALIASES.get(str(family).lower(), str(family).lower())
-    if family not in _OPTIONS:
-        raise SpecError(f"There is no family {family!r}. Choose from {listed(_OPTIONS)}.")
+    named = _family_called(str(family).lower())
     if trials is not None and parsed.trials is not None:
         raise SpecError("The formula already gives the trials. Leave out `trials=`.")
-    columns = {
+    options = {
         "trials": parsed.trials if trials is None else col(trials),
         "se": None if se is None else col(se),
         "exposure": None if exposure is None else col(exposure),
     }
-    for option, column in columns.items():
-        if column is not None and option not in _OPTIONS[family]:
-            suited = [name for name, options in _OPTIONS.items() if option in options]
-            raise SpecError(f"`{option}` goes with family {listed(suited)}, not {family!r}.")
-    parts = [*_coefficients(parsed.fixed, reml), *_group_effects(parsed.bars), *parsed.offsets]
+    columns = {option: column for option, column in options.items() if column is not None}
+    for option in columns:
+        _check_option(named, option)
+    chosen = named.for_columns(columns)
+    coefficients = _coefficients(parsed.fixed, reml, {*_RESERVED, *chosen.own_priors})
+    parts = [*coefficients, *_group_effects(parsed.bars), *parsed.offsets]
     predictor = total(parts + ([] if offset is None else [col(offset)]))
-    _check_response(parsed, family, columns["trials"])
-    likelihood = _likelihood(family, predictor, **columns)
+    _check_response(parsed, chosen)
+    likelihood = _likelihood(chosen, predictor, columns)
     return customised(Spec(Observed(parsed.response, likelihood)), priors, nominal)
 
 
-def _check_response(parsed: Parsed, family: str, trials: Expr | None) -> None:
-    is_binary = family in ("bernoulli", "binomial") and trials is None
-    if is_op(parsed.response, *CODINGS) and not is_binary:
+def _formula_families() -> dict[str, Family]:
+    return {family.formula_names[0]: family for family in FAMILIES.values() if family.formula_names}
+
+
+def _family_called(word: str) -> Family:
+    families = _formula_families()
+    for family in families.values():
+        if word in map(str.lower, family.formula_names):
+            return family
+    raise SpecError(f"There is no family {word!r}. Choose from {listed(families, len(families))}.")
+
+
+def _check_option(family: Family, option: str) -> None:
+    if option not in family.formula_columns:
+        suited = [word for word, x in _formula_families().items() if option in x.formula_columns]
+        raise SpecError(
+            f"`{option}` goes with family {listed(suited)}, not {family.formula_names[0]!r}."
+        )
+
+
+def _check_response(parsed: Parsed, family: Family) -> None:
+    if is_op(parsed.response, *CODINGS) and not family.is_binary:
         raise SpecError('The response is a category, which needs family="bernoulli".')
     if not any(isinstance(part, Col) for part in walk(parsed.response)):
         raise SpecError("The left of ~ must use a column of the table.")
@@ -82,12 +93,12 @@ def _named(terms: Terms, block: str) -> Iterator[tuple[str, Term | None]]:
         yield ":".join(names), Term(exprs, block, intercept)
 
 
-def _coefficients(terms: Terms, reml: bool) -> Iterator[Expr]:
+def _coefficients(terms: Terms, reml: bool, reserved: set[str]) -> Iterator[Expr]:
     for name, term in _named(terms, ""):
-        role = "location" if term is None else "coefficient"
+        role = Role.LOCATION if term is None else Role.COEFFICIENT
         name = "Intercept" if term is None else name
         # A covariate must not take the name of a parameter of the family.
-        name += "_" * (term is not None and name in ("Intercept", "sigma", "alpha", "nu"))
+        name += "_" * (term is not None and name in reserved)
         variable = Param(name, distribution("Flat")) if reml else Hyper(name, default(role))
         yield variable if term is None else term @ variable
 
@@ -115,7 +126,7 @@ def _group_effects(bars: list[Bar]) -> Iterator[Expr]:
         suffix = f"_{rivals.index(place) + 1}" if rivals[0] != place else ""
         # A lone slope keeps its correlation until the table shows whether it is a category.
         joint = bar.correlated and terms[-1][1] is not None
-        correlation = Hyper(f"{group}_corr{suffix}", default("correlation"))
+        correlation = Hyper(f"{group}_corr{suffix}", default(Role.CORRELATION))
         for name, term in terms:
             key = (frozenset(bar.by), frozenset(() if term is None else term.args))
             if key in seen and (joint or seen[key]):
@@ -126,29 +137,21 @@ def _group_effects(bars: list[Bar]) -> Iterator[Expr]:
             if key in seen:  # two independent copies of an effect add up to one
                 continue
             seen[key] = joint
-            spread = Hyper(f"{name}|{group}_sigma", default("spread"))
+            spread = Hyper(f"{name}|{group}_sigma", default(Role.SPREAD))
             prior = distribution("Normal", mu=0, sigma=spread)
             effect = Param(f"{name}|{group}", prior, bar.by, None, correlation if joint else None)
             yield effect if term is None else term @ effect
 
 
-def _likelihood(
-    family: str, predictor: Expr, trials: Expr | None, se: Expr | None, exposure: Expr | None
-) -> Distribution:
-    if family in ("normal", "student_t"):
-        noise = Hyper("sigma", default("noise")) if se is None else se
-        if family == "normal":
-            return distribution("Normal", mu=predictor, sigma=noise)
-        tails = Hyper("nu", distribution("Gamma", alpha=2, beta=0.1))
-        return distribution("StudentT", nu=tails, mu=predictor, sigma=noise)
-    if family in ("bernoulli", "binomial"):
-        if trials is None:
-            return distribution("Bernoulli", logit_p=predictor)
-        return distribution("Binomial", n=trials, logit_p=predictor)
-    mean = exp(predictor) if exposure is None else exposure * exp(predictor)
-    if family == "poisson":
-        return distribution("Poisson", mu=mean)
-    alpha = Hyper("alpha", default("shape"))
-    if family == "gamma":
-        return distribution("Gamma", alpha=alpha, beta=alpha / mean)
-    return distribution("NegativeBinomial", mu=mean, alpha=alpha)
+def _likelihood(family: Family, predictor: Expr, columns: dict[str, Expr]) -> Distribution:
+    """The mean through its first declared link, and a Hyper for each parameter not in a column."""
+    link = family.links()[0]
+    mean = link.parameter(predictor)
+    if "exposure" in columns:
+        mean = columns["exposure"] * mean
+    others: dict[str, Expr] = {name: Hyper(name, x) for name, x in family.own_priors.items()}
+    for option, parameter in (("se", family.scale), ("trials", family.trials)):
+        if parameter and option in columns:
+            others[parameter] = columns[option]
+    made = distribution(family.name, **family.formula_arguments(mean, others))
+    return replace(made, chosen_links=((family.predicted or "", link.name),))
