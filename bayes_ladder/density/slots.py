@@ -136,7 +136,7 @@ def row_term(
         for e in exprs[form.varying :]
     ]
     return RowTerm(
-        density_of(form, kernel), predictors, data, frame.size, frame.frequency, constant
+        density_of(form, kernel), predictors, data, frame.size, frame.frequency, constant  # type: ignore[arg-type]
     )
 
 
