@@ -11,7 +11,7 @@ _IMMOVABLE = 1e150
 
 
 @dataclass
-class Top:
+class Ascent:
     """Where the ascent ended. `step` is the Newton step not yet taken, and `factor` is that of the
     negative Hessian; `is_peak` says that it needed no damping."""
 
@@ -20,6 +20,9 @@ class Top:
     step: np.ndarray
     decrement: float
     is_peak: bool
+
+
+Top = Ascent
 
 
 @dataclass
@@ -70,7 +73,7 @@ class Newton:
                 damping = 4 * damping if damping else max(self._damping / 4, 1e-6)
         return None
 
-    def __call__(self, vector: np.ndarray, along: np.ndarray | None = None) -> Top | None:
+    def __call__(self, vector: np.ndarray, along: np.ndarray | None = None) -> Ascent | None:
         """Ascend from `vector`, keeping `along` · unknowns unchanged. None if it is not finite."""
         joint, positions = self.joint, self.joint.positions
         point, top = joint.at(vector), None
@@ -102,7 +105,7 @@ class Newton:
                 if signs is None or not (backward := (z == 0) & (step * signs < 0)).any():
                     break
                 held = held | backward
-            top = Top(point, factor, step, float((slope * step).sum()), not found[1])
+            top = Ascent(point, factor, step, float((slope * step).sum()), not found[1])
             if top.decrement < self.tolerance:
                 return top
             moved = self._line_search(point, step, top.decrement, signs)

@@ -135,9 +135,8 @@ def row_term(
         frame.data(e if is_known(e) else weights(e).get(None, Const(0.0)))
         for e in exprs[form.varying :]
     ]
-    return RowTerm(
-        density_of(form, kernel), predictors, data, frame.size, frame.frequency, constant  # type: ignore[arg-type]
-    )
+    density = density_of(form, kernel)  # type: ignore[arg-type]
+    return RowTerm(density, predictors, data, frame.size, frame.frequency, constant)
 
 
 def merged(terms: Sequence[RowTerm]) -> list[RowTerm]:

@@ -23,7 +23,12 @@ from bayes_ladder.numerics.laws import Law, Normal
 from bayes_ladder.numerics.ranges import REAL
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.routes.conjugate import split_noise
-from bayes_ladder.routes.gaussian_start import expected_information, moment_start, scanned_starts
+from bayes_ladder.routes.gaussian_start import (
+    LinearRoute,
+    expected_information,
+    moment_start,
+    scanned_starts,
+)
 from bayes_ladder.routes.route import DoesNotApply, HyperMap, Route, direct, runs
 from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.solvers.crossproducts import Block, Reduction, System
@@ -42,12 +47,10 @@ from bayes_ladder.spec.nodes import substitute
 _ONE = Const(1.0)
 
 
-class Gaussian(Route):
+class Gaussian(LinearRoute):
     name = "gaussian"
     columns: list[Expr]
     means: np.ndarray
-    reduction: Reduction
-    system: System
 
     def __init__(
         self,

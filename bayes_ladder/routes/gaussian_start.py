@@ -5,28 +5,50 @@ Both only save evaluations: neither changes where the search ends.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.layout import partial_correlations
 from bayes_ladder.routes.guess import neutral, rough_guess
-from bayes_ladder.routes.route import direct, highest_peaks, spread_information
+from bayes_ladder.routes.route import HyperMap, Route, direct, highest_peaks, spread_information
 from bayes_ladder.solvers.cholesky import NotPositiveDefinite
+from bayes_ladder.solvers.crossproducts import Reduction, System
 from bayes_ladder.spec.algebra import Element
 
-if TYPE_CHECKING:
-    from bayes_ladder.routes.gaussian import Gaussian
+
+class LinearRoute(Route):
+    """What these functions read of the Gaussian route, which sets and describes each part."""
+
+    frame: Frame
+    response: Expr
+    error: Expr
+    sigma: Expr
+    rows: float
+    absorbed: tuple[int, ...]
+    flats: list[Element]
+    indices: dict[Element, Any]
+    keys: np.ndarray
+    mixing: np.ndarray
+    atoms: HyperMap
+    reduction: Reduction
+    system: System
+    solve: Callable[..., Any]
+    unit_column: Callable[..., Any]
+    coefficients: Any
 
 
-def _known_part(route: Gaussian) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _known_part(route: LinearRoute) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The last block's rows among Λ's entries, its mixing of the atoms, and its Gram matrix."""
     rows = route.keys[:, 0] == len(route.system.blocks) - 1
     columns = route.system.blocks[-1].columns
     return rows, route.mixing[rows], route.reduction.gram[columns][:, columns]
 
 
-def _least_squares(route: Gaussian, eta: np.ndarray) -> tuple[np.ndarray, float]:
+def _least_squares(route: LinearRoute, eta: np.ndarray) -> tuple[np.ndarray, float]:
     """Set the coefficients in `eta`; return the residual by basis column, and its mean square."""
     gram, free = route.reduction.gram, [route.layout.start(part) for part in route.coefficients]
     eta[free] = 0.0
@@ -49,7 +71,7 @@ def _least_squares(route: Gaussian, eta: np.ndarray) -> tuple[np.ndarray, float]
     return residual, float(np.square(root @ residual).sum() / max(route.rows, 1))
 
 
-def moment_start(route: Gaussian) -> np.ndarray:
+def moment_start(route: LinearRoute) -> np.ndarray:
     layout, sigma = route.layout, direct(route.sigma)
     scales = [spread for spread in route.spreads if spread.power == 2]
     plain = {
@@ -117,7 +139,7 @@ def moment_start(route: Gaussian) -> np.ndarray:
     return np.where((eta > lower) & (eta < upper), eta, neutral(route.bound))
 
 
-def scanned_starts(route: Gaussian, eta: np.ndarray) -> list[np.ndarray]:
+def scanned_starts(route: LinearRoute, eta: np.ndarray) -> list[np.ndarray]:
     """Very unequal known errors can give the evidence several peaks, so scan the spreads."""
     places = [spread.index for spread in route.spreads if spread.power == 2]
     precision = route.reduction.weights
@@ -142,7 +164,7 @@ def scanned_starts(route: Gaussian, eta: np.ndarray) -> list[np.ndarray]:
     return highest_peaks(etas, route.log_marginals(etas))
 
 
-def expected_information(route: Gaussian, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray:
+def expected_information(route: LinearRoute, eta: np.ndarray, tangents: np.ndarray) -> np.ndarray:
     factor, _, _, scales, sigma, jacobian = route.solve(eta)
     learned = 1 - factor.inverse[route.system.pattern.diagonal]
     for part in route.flats:

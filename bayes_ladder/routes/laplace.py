@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import logsumexp, ndtri
 
 from bayes_ladder.density.joint import Joint
-from bayes_ladder.density.newton import Newton, Top
+from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
@@ -51,7 +51,7 @@ def first_vector(joint: Joint, eta: np.ndarray) -> np.ndarray:
     return vector
 
 
-def eager(bound: Bound, eta: np.ndarray) -> np.ndarray:
+def widened_start(bound: Bound, eta: np.ndarray) -> np.ndarray:
     """Wider spreads and less noise. A network that starts by calling everything noise stays so."""
     eta = eta.copy()
     for spread in spreads_of(bound):
@@ -61,6 +61,9 @@ def eager(bound: Bound, eta: np.ndarray) -> np.ndarray:
         if isinstance(noise, Hyper):
             eta[bound.layout.spans[noise.name]] /= 4
     return eta
+
+
+eager = widened_start
 
 
 def best_of_many(joint: Joint, vector: np.ndarray) -> np.ndarray:
@@ -93,9 +96,9 @@ class Laplace(Route):
         self._guess = rough_guess(bound)
         self._cold = first_vector(self.joint, self._guess)
         if self.joint.row_terms is None:
-            self._guess = eager(bound, self._guess)
+            self._guess = widened_start(bound, self._guess)
             self._cold = best_of_many(self.joint, first_vector(self.joint, self._guess))
-        self._last: Top | None = None
+        self._last: Ascent | None = None
 
     def starts(self) -> list[np.ndarray]:
         return [self._guess.copy()]
@@ -105,7 +108,7 @@ class Laplace(Route):
         route.newton, route._last, route._remembered = Newton(self.joint, 1e-9), None, (None, None)
         return route
 
-    def mode(self, eta: np.ndarray) -> Top | None:
+    def mode(self, eta: np.ndarray) -> Ascent | None:
         """The conditional mode, found from the last one unless the first start is higher."""
         last, count = self._last, self.layout.n_eta
         if last is not None and np.array_equal(last.point.vector[:count], eta):
@@ -129,7 +132,7 @@ class Laplace(Route):
                 return top
         return None
 
-    def _height(self, top: Top) -> float:
+    def _height(self, top: Ascent) -> float:
         normaliser = (len(top.step) * LOG_2PI - top.factor.log_determinant) / 2
         return top.point.value + top.decrement / 2 + normaliser
 
@@ -151,7 +154,7 @@ class Laplace(Route):
             [-np.inf if (top := self.mode(eta)) is None else self._height(top) for eta in etas]
         )
 
-    def required_mode(self, eta: np.ndarray) -> Top:
+    def required_mode(self, eta: np.ndarray) -> Ascent:
         top = self.mode(eta)
         if top is None:
             raise FitError(
@@ -166,7 +169,7 @@ class Laplace(Route):
         vector[self.joint.positions] += top.step
         return self.joint.to_natural(vector[None])[0]
 
-    def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _offsets(self, top: Ascent, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws of the unknowns, measured from the mode. Their mean allows for skew to first
         order: it is −H⁻¹ ∇ ½ log |H|, as in Tierney and Kadane (1986)."""
         offsets = top.factor.colour(ndtri(stratified(rng, count, len(top.step))))
@@ -183,7 +186,7 @@ class Laplace(Route):
             vectors[rows, self.joint.positions] += self._offsets(top, rows.stop - rows.start, rng)
         return self.joint.to_natural(vectors)
 
-    def _diagonals(self, top: Top, part: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _diagonals(self, top: Ascent, part: Element) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each level: its conditional variance, and its precision from the prior and in all."""
         joint = self.joint
         places = joint.pattern.diagonal[joint.index[self.layout.positions(part)]]
@@ -259,7 +262,7 @@ class Laplace(Route):
             gap += logsumexp(ratios, axis=0, b=weights[:, None]).sum()
         return Error(float(gap))
 
-    def _sampled_error(self, top: Top) -> Error:
+    def _sampled_error(self, top: Ascent) -> Error:
         noise = np.random.default_rng(0).standard_normal((1000, len(top.step)))
         vectors = np.tile(top.point.vector, (len(noise), 1))
         vectors[:, self.joint.positions] += top.factor.colour(noise)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bayes_ladder.density.joint import Joint
-from bayes_ladder.density.newton import Top
+from bayes_ladder.density.newton import Ascent
 from bayes_ladder.density.row_terms import RowTerm
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.special import LOG_2PI
@@ -167,7 +167,7 @@ class Quadrature(Laplace):
             loadings.append(loading)
         return _Rows(term, block, starts[counts > 0], loadings)
 
-    def _roots(self, top: Top, piece: _Piece) -> np.ndarray:
+    def _roots(self, top: Ascent, piece: _Piece) -> np.ndarray:
         """A square root of each block's covariance at the mode."""
         places = self.joint.pattern.places(piece.unknowns[:, :, None], piece.unknowns[:, None, :])
         covariance = top.factor.inverse[places]
@@ -180,7 +180,7 @@ class Quadrature(Laplace):
         return root
 
     def _heights(
-        self, top: Top, piece: _Piece, roots: np.ndarray, nodes: np.ndarray, order: int
+        self, top: Ascent, piece: _Piece, roots: np.ndarray, nodes: np.ndarray, order: int
     ) -> tuple[np.ndarray, list[Any]]:
         """The log density by (node, block), and each term's derivatives by (node, row)."""
         heights, slopes = np.zeros((nodes.shape[1], len(piece.blocks))), []
@@ -198,7 +198,7 @@ class Quadrature(Laplace):
         return heights, slopes
 
     def _integrate(
-        self, top: Top, piece: _Piece, gradient: np.ndarray | None = None, share: Any = 1.0
+        self, top: Ascent, piece: _Piece, gradient: np.ndarray | None = None, share: Any = 1.0
     ) -> np.ndarray:
         nodes, log_weights = _rule(piece.unknowns.shape[1], piece.rung, self._light)
         roots = self._roots(top, piece)
@@ -220,7 +220,7 @@ class Quadrature(Laplace):
                     predictor.pull(rows.term.by_row(means), gradient, known_only=True)  # type: ignore[arg-type]
         return peaks + np.log(totals) + np.log(np.einsum("bkk->bk", roots)).sum(axis=1)
 
-    def _values(self, top: Top, pieces: Any) -> np.ndarray:
+    def _values(self, top: Ascent, pieces: Any) -> np.ndarray:
         values = np.full(len(self._rungs), np.nan)
         for piece in pieces:
             values[piece.blocks] = self._integrate(top, piece)
@@ -293,7 +293,7 @@ class Quadrature(Laplace):
         cells = len(self._rungs) * 20 * 100.0**size
         return 2e6 + self.work + cells + self.joint.work * 20.0**size / 3
 
-    def _offsets(self, top: Top, count: int, rng: np.random.Generator) -> np.ndarray:
+    def _offsets(self, top: Ascent, count: int, rng: np.random.Generator) -> np.ndarray:
         """Invert each block's distribution function, tabulated on fine cells."""
         if not self._pieces:
             self.refine(top.point.vector[: self.layout.n_eta])
