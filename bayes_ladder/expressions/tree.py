@@ -109,6 +109,16 @@ class Const(Expr):
         return text(self.value)
 
 
+class Pi(Const):
+    """`pi` in a formula: the number, and equal to it, unless a table has a column of that name."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(Const(self.value))
+
+
 @node
 class Col(Expr):
     """A numeric column."""

@@ -19,7 +19,7 @@ from bayes_ladder.model.design.standardise import standardise
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import ONE_ROW, By, Frame
 from bayes_ladder.model.layout import Layout
-from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs
+from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs, with_pi_column
 from bayes_ladder.model.rules import enforce, finite_rules, rules, silence
 from bayes_ladder.spec.algebra import Element, Link, NotScalar, link_of, scalar, scalars, weights
 from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
@@ -225,6 +225,7 @@ def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool =
             f"The first argument must be a Spec, not {type(declared).__name__}. "
             "Make one with bl.Spec, bl.formula or a template."
         )
+    declared = with_pi_column(declared, source, encoding)
     table = load(source, observed_needs(*declared.observed), encoding)
     table, masks, notes = complete_rows(declared.observed, table)
     if notes and not quiet:

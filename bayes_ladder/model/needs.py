@@ -1,13 +1,16 @@
 """Which columns a spec uses, and which rows have them all."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Term, is_op
+from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Pi, Term, is_op, rewrite, walk
 from bayes_ladder.spec.formulas.functions import is_text
-from bayes_ladder.spec.nodes import Observed, Param, Variable
+from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable
+from bayes_ladder.tables.load import column_names
 from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table
 
@@ -62,6 +65,25 @@ def observed_needs(*observed: Observed) -> Needs:
     args = [arg for item in observed for arg in item.likelihood.args]
     args += [part for item in observed for alias in item.aliases for part in alias.exprs]
     return needs_of(responses + args, [item.name for item in binary])
+
+
+def with_pi_column(spec: Spec, source: Any, encoding: str | None = None) -> Spec:
+    """As in R, a column called pi hides the number in a formula."""
+    exprs = [x for item in spec.observed for x in (item.response, *item.likelihood.args)]
+    if not any(isinstance(part, Pi) for part in walk(*exprs)):
+        return spec
+    if "pi" not in column_names(source, observed_needs(*spec.observed), encoding):
+        return spec
+
+    def column(expr: Expr) -> Expr:
+        return rewrite(expr, lambda part: Col("pi") if isinstance(part, Pi) else None)
+
+    return Spec(
+        *(
+            replace(item, column=column(item.response), likelihood=item.likelihood.map(column))
+            for item in spec.observed
+        )
+    )
 
 
 def gaps(table: Table, needs: Needs) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from bayes_ladder.model.bound import Bound, assemble, bind
 from bayes_ladder.model.design.redundancy import is_nearly_redundant
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import Frame
-from bayes_ladder.model.needs import observed_needs
+from bayes_ladder.model.needs import observed_needs, with_pi_column
 from bayes_ladder.spec.nodes import Spec
 from bayes_ladder.tables.load import in_engine, load
 from bayes_ladder.tables.lookalikes import review_further_labels, review_labels
@@ -28,6 +28,7 @@ def bind_source(spec: Spec, source: Any, encoding: str | None = None) -> Bound:
 def _bound(spec: Spec, source: Any, encoding: str | None) -> Bound:
     if not isinstance(spec, Spec):
         return bind(spec, source, encoding)  # which says what is wrong
+    spec = with_pi_column(spec, source, encoding)
     found = in_engine(source, observed_needs(*spec.observed), encoding, lambda x: _fetch(spec, x))
     if found is None:
         return bind(spec, source, encoding)
@@ -66,8 +67,8 @@ def extended(old: Bound, source: Any, encoding: str | None = None) -> tuple[Tabl
     if notes:
         warn(" ".join(notes))
     checked = bind(old.spec, fresh)  # so that an error names a row of the new table
-    item = old.spec.observed[0]
-    for part in walk(item.response, *item.likelihood.args):
+    exprs = [x for item in old.spec.observed for x in (item.response, *item.likelihood.args)]
+    for part in walk(*exprs):
         if isinstance(part, Is) and fresh.frequency is not None:
             checked.everything.data(part)  # refuses a category that the fit has not seen
     review_further_labels(old.table, checked.table)

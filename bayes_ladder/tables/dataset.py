@@ -58,7 +58,8 @@ class Dataset:
             try:
                 found = match_columns(self.names, [*schema.names, *folders])
             except DataError as error:
-                raise DataError(f"{path}: {error}") from None
+                error.args = (f"{path}: {error}",)
+                raise
             self._stored[path] = found
             for name, column in found.items():
                 if column in folders:

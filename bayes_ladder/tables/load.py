@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,20 @@ def load(source: Any, needs: Needs, encoding: str | None = None) -> Table:
     else:
         cells, index = read_memory(source, needs.names)
     return to_table(cells, needs, index)
+
+
+def column_names(source: Any, needs: Needs, encoding: str | None = None) -> tuple[str, ...]:
+    """The names of a table's columns, or none if it cannot be read. `needs` locate its header.
+
+    Every reader matches names before it reads rows, so this asks for a column that cannot exist.
+    """
+    if isinstance(source, Table):
+        return ()
+    try:
+        load(source, replace(needs, numbers=("\0", *needs.numbers)), encoding)
+    except DataError as error:
+        return getattr(error, "available", ())
+    return ()
 
 
 def in_engine[T](

@@ -22,9 +22,11 @@ def match_column(name: str, available: Sequence[str]) -> str:
         raise DataError(
             f"Column {name!r} could be any of {listed(found)}. Give the columns distinct names."
         )
-    raise DataError(
+    error = DataError(
         f"The table has no column {name!r}. The nearest names are {nearest(name, available)}."
     )
+    error.__dict__["available"] = tuple(available)  # for `load.column_names`
+    raise error
 
 
 def match_columns(names: Iterable[str], available: Sequence[str]) -> dict[str, str]:

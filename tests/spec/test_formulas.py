@@ -139,7 +139,9 @@ def test_names_and_baselines(text, names):
         ("I(late == (z > 2))", TABLE.late == (TABLE.z > 2)),
         ("I(late != 1)", ~TABLE.late),
         ("I(k <= Days)", TABLE.k <= TABLE.Days),
-        ("I(pi * z)", np.pi * TABLE.z),
+        ("I(pi * z)", TABLE.k * TABLE.z),
+        ("I(-pi * z)", -TABLE.k * TABLE.z),
+        ("I(np.pi * z)", np.pi * TABLE.z),
         ("I(`pi` * z)", TABLE.k * TABLE.z),
         ("log1p(pi)", np.log1p(TABLE.k)),
         ("log(.z, base = 3)", np.log(TABLE.z) / np.log(3)),
@@ -150,6 +152,24 @@ def test_an_expression_is_the_column_that_pandas_computes(text, column):
     table = TABLE.assign(twin=TABLE.a.where(TABLE.a == "p", "s"), pi=TABLE.k, **{".z": TABLE.z})
     expected = coefficients(fitted("x", TABLE.assign(x=column * 1.0)))
     np.testing.assert_allclose(coefficients(fitted(text, table)), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["pi", "PI"])
+@pytest.mark.parametrize("kind", ["dict", "csv", "parquet", "pattern", "lazy"])
+def test_a_column_called_pi_hides_the_number_in_any_source(name, kind, tmp_path):
+    table = pd.DataFrame({"y": [1.0, 3, 2, 6, 4], "x": [1.0, 2, 3, 4, 5], name: [2.0, 7, 1, 8, 3]})
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    table.to_parquet(tmp_path / "rows.parquet")
+    sources = {
+        "dict": lambda: table.to_dict("list"),
+        "csv": lambda: tmp_path / "rows.csv",
+        "parquet": lambda: tmp_path / "rows.parquet",
+        "pattern": lambda: tmp_path / "*.parquet",
+        "lazy": lambda: pytest.importorskip("polars").from_pandas(table).lazy(),
+    }
+    fit = bl.fit(bl.formula("y ~ I(pi * x)"), sources[kind](), 1)
+    slope = np.polyfit(table.get("pi", np.pi) * table.x, table.y, 1)[0]
+    assert coefficients(fit)[1] == pytest.approx(slope, rel=1e-5)
 
 
 def test_terms_span_the_same_columns_in_any_order():

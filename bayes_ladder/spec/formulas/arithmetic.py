@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from bayes_ladder.errors import SpecError, nearest
-from bayes_ladder.expressions.tree import Col, Const, Expr, Label, call, number
+from bayes_ladder.expressions.tree import Col, Const, Expr, Label, Pi, call, number
 from bayes_ladder.spec.formulas import functions
 from bayes_ladder.spec.formulas.functions import FALSE, FUNCTIONS, TRUE
 from bayes_ladder.spec.formulas.tokens import Cursor, Token
@@ -16,7 +16,8 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _CONSTANTS: dict[str, Expr] = {
     **dict.fromkeys(("TRUE", "True"), TRUE),
     **dict.fromkeys(("FALSE", "False"), FALSE),
-    **dict.fromkeys(("pi", "np.pi"), Const(math.pi)),
+    "pi": Pi(math.pi),
+    "np.pi": Const(math.pi),
 }
 # T and F are often columns, so they are truth values only as these arguments.
 _SWITCHES, _SHORT = ("raw", "center", "scale"), {Col("T"): TRUE, Col("F"): FALSE}
@@ -108,7 +109,7 @@ class Arithmetic(Cursor):
             result = self.built(token, functions.numeric, self.signed())
             if sign == "-":
                 value = number(result)
-                result = -result if value is None else Const(-value)
+                result = -result if value is None or isinstance(result, Pi) else Const(-value)
         else:
             result = self.operand()
             if self.take("^", "**"):
