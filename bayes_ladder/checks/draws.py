@@ -11,6 +11,7 @@ from bayes_ladder.checks.brute_force import integrate, space_of
 from bayes_ladder.checks.lines import Line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, limits
+from bayes_ladder.internals import arviz
 from bayes_ladder.posterior.fit import Fit
 
 # The most levels of one Param that are compared.
@@ -101,8 +102,6 @@ def moments(
 
     A bounded Hyper is compared on its log or logit scale, since it may have no mean of its own.
     """
-    from arviz_stats.base import array_stats
-
     count, space = fit.bound.layout.n_eta, space_of(fit.bound)
     chosen = _compared(fit, places, notes)
     if not chosen:
@@ -120,7 +119,7 @@ def moments(
         # A skewed sample understates its own variance when it misses the tail, and overshoots
         # the exact error when it does not; the larger of the two serves for both.
         largest = np.fmax(sample.var(axis=(1, 2)), exact_variance)
-        return np.sqrt(largest * (1 / array_stats.ess(sample, method="mean") + 1 / worth))
+        return np.sqrt(largest * (1 / arviz.ess(sample, method="mean") + 1 / worth))
 
     found_sd, sd = (
         np.sqrt((values**2).mean(axis=(1, 2)) - values.mean(axis=(1, 2)) ** 2),

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder import budgets
-from bayes_ladder.decisions.points import grid
 from bayes_ladder.decisions.subjects import (
     by_label,
     is_chain,
@@ -20,6 +19,7 @@ from bayes_ladder.errors import DataError, SpecError, listed, nearest
 from bayes_ladder.expressions.tree import Expr, walk
 from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics import laws
+from bayes_ladder.numerics.law_grids import grid
 from bayes_ladder.posterior.beliefs import Conditional
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 
 from bayes_ladder.errors import FitError
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.internals.pymc import impossible_as_minus_infinity
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.tensors import QUICK, Tensors, log_density, unpack
 from bayes_ladder.numerics.programs import GRAPH_LOCK, gradients
-from bayes_ladder.solvers.cholesky import Pattern
+from bayes_ladder.solvers.solver import Solver
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Variable, variables_in
 
@@ -61,7 +60,7 @@ class DenseTerm:
             self._density = rewrite_graph(
                 rows.sum(),
                 ("canonicalize", "stabilize"),
-                in2out(local_check_parameter_to_ninf_switch),
+                impossible_as_minus_infinity(),
             )
 
     @functools.cached_property
@@ -89,7 +88,7 @@ class DenseTerm:
         rows, columns = np.tril_indices(len(self.positions), -1)
         return [(index[self.positions[rows]], index[self.positions[columns]])]
 
-    def attach(self, pattern: Pattern, index: np.ndarray) -> None:
+    def attach(self, pattern: Solver, index: np.ndarray) -> None:
         self._places = pattern.places(index[self.positions][:, None], index[self.positions])
 
     def _batches(self, size: int) -> Any:

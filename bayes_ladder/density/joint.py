@@ -21,7 +21,7 @@ from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import By
 from bayes_ladder.model.values import Values
 from bayes_ladder.numerics.ranges import REAL, TINY
-from bayes_ladder.solvers.cholesky import Pattern
+from bayes_ladder.solvers.choose import analyse
 from bayes_ladder.spec.algebra import Element, is_linear
 from bayes_ladder.spec.nodes import substitute
 
@@ -174,7 +174,7 @@ class Joint:
             np.concatenate([np.empty(0, int), *(pair[k] for pair in pairs)]) for k in (0, 1)
         )
         self._coupled = rows, columns
-        self.pattern = Pattern(rows, columns, owner, list(ends))
+        self.pattern = analyse(rows, columns, owner, list(ends))
         for term in self.terms:
             term.attach(self.pattern, self.index)
         self.work = sum(term.work for term in self.terms) + self.pattern.work

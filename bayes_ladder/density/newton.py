@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bayes_ladder.density.joint import Joint, Point
-from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
+from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 
 _IMMOVABLE = 1e150
 
@@ -20,9 +20,6 @@ class Ascent:
     step: np.ndarray
     decrement: float
     is_peak: bool
-
-
-Top = Ascent
 
 
 @dataclass
@@ -56,7 +53,7 @@ class Newton:
             values[diagonal] += self.ridge
         if held is not None:
             values[diagonal[held]] = _IMMOVABLE
-        return Factor(self.joint.pattern, values)
+        return self.joint.pattern.factor(values)
 
     def _least(self, sizes: np.ndarray) -> float:
         """In a dense model a diagonal entry can vanish while its row does not."""

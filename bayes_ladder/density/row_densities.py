@@ -11,6 +11,7 @@ from typing import Any
 from bayes_ladder.expressions.tree import Expr, node
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.kernels import RowKernel
+from bayes_ladder.internals.pymc import stabilised
 from bayes_ladder.numerics.programs import GRAPH_LOCK, Program, gradients, whole_powers_as_products
 from bayes_ladder.spec.algebra import fold
 
@@ -51,7 +52,6 @@ class Density:
     @functools.cached_property
     def _graph(self) -> tuple[list[Any], Any]:
         import pytensor.tensor as pt
-        from pymc.pytensorf import rewrite_pregrad
 
         inputs = [pt.dscalar() for _ in range(self.form.slots)]
 
@@ -65,7 +65,7 @@ class Density:
         )
         if (used := self.form.used) is not None:
             density = density + used.family.log_density(used, build(self.form.value), build)
-        return inputs, whole_powers_as_products(rewrite_pregrad(density))
+        return inputs, whole_powers_as_products(stabilised(density))
 
     @functools.cache  # noqa: B019  (densities themselves are cached for good)
     def _program(self, order: int) -> Program:

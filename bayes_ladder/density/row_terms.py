@@ -21,19 +21,19 @@ from bayes_ladder.model.layout import Layout
 from bayes_ladder.spec.algebra import Element, weights
 
 if TYPE_CHECKING:  # it loads Numba, which the conjugate route does without
-    from bayes_ladder.solvers.cholesky import Pattern
+    from bayes_ladder.solvers.solver import Solver
 
 
 class Term(Protocol):
     """`state` is what `evaluate` returned. `index` gives each position's place among the latent
-    variables, or -1. Matrices are flat arrays on a `Pattern`."""
+    variables, or -1. Matrices are flat arrays on a `Solver`."""
 
     work: float
 
     def evaluate(self, vector: np.ndarray, order: int) -> tuple[float, Any]: ...
     def add_gradient(self, state: Any, out: np.ndarray, latent_only: bool) -> None: ...
     def couplings(self, index: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]: ...
-    def attach(self, pattern: Pattern, index: np.ndarray) -> None: ...
+    def attach(self, pattern: Solver, index: np.ndarray) -> None: ...
     def add_hessian(self, state: Any, out: np.ndarray) -> None:
         """Off the diagonal, each entry once; on it, half."""
 
@@ -204,7 +204,7 @@ class RowTerm:
         grids = (np.broadcast_arrays(a[:, None], b[None]) for a, b in pairs)
         return [(rows.ravel(), columns.ravel()) for rows, columns in grids]
 
-    def attach(self, pattern: Pattern, index: np.ndarray) -> None:
+    def attach(self, pattern: Solver, index: np.ndarray) -> None:
         for at, (j, k) in enumerate(self.density.pairs, 1 + len(self.predictors)):
             if k < self.density.form.latent:
                 blocks = []

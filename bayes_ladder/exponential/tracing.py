@@ -13,6 +13,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
 from bayes_ladder.errors import SpecError
+from bayes_ladder.internals.pytensor import constant_index
 from bayes_ladder.numerics.programs import GRAPH_LOCK, Program
 
 _RENAMED: dict[str, Any] = {
@@ -78,9 +79,7 @@ def _scalars(variable: Any, known: dict[Any, np.ndarray]) -> np.ndarray:
     op, inputs = variable.owner.op, variable.owner.inputs
     kind = type(op).__name__
     if kind == "Subtensor":
-        from pytensor.tensor.subtensor import get_constant_idx
-
-        found = _scalars(inputs[0], known)[(*get_constant_idx(op.idx_list, inputs), ...)]
+        found = _scalars(inputs[0], known)[(*constant_index(op, inputs), ...)]
     elif kind == "Join":
         found = np.concatenate([_scalars(x, known) for x in inputs if x.ndim])
     else:

@@ -12,8 +12,9 @@ from bayes_ladder.errors import FitError
 from bayes_ladder.inference.objective import Objective, Weight
 from bayes_ladder.inference.reference import Reference
 from bayes_ladder.inference.search import maximise
+from bayes_ladder.numerics.normal_rules import Student, even_scores, normal_rule
 from bayes_ladder.numerics.space import FAR
-from bayes_ladder.numerics.transport import Improper, Student, Transport, even_scores, normal_rule
+from bayes_ladder.numerics.transport import Improper, Transport
 from bayes_ladder.routes.guess import neutral
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bayes_ladder.internals import arviz
+
 MOST_DIVERGENT = 0.005
 _MOST_TESTED = 60
 
@@ -35,8 +37,6 @@ def _suspects(draws: np.ndarray, always: int) -> np.ndarray:
 
 def diagnose(draws: np.ndarray, diverging: np.ndarray | None, always: int) -> dict[str, float]:
     """`draws` is by (chain, draw, variable)."""
-    from arviz_stats.base import array_stats
-
     found = {"divergences": 0.0 if diverging is None else float(diverging.sum())}
     tested = np.moveaxis(draws[..., _suspects(draws, always)], -1, 0)
     if not len(tested):
@@ -48,9 +48,9 @@ def diagnose(draws: np.ndarray, diverging: np.ndarray | None, always: int) -> di
     )
     with np.errstate(all="ignore"):
         return found | {
-            "r_hat": float(np.max(array_stats.rhat(halves))),
-            "ess_bulk": float(np.min(array_stats.ess(tested, method="bulk"))),
-            "ess_tail": float(np.min(array_stats.ess(tested, method="tail", prob=(0.05, 0.95)))),
+            "r_hat": float(np.max(arviz.rhat(halves))),
+            "ess_bulk": float(np.min(arviz.ess(tested, method="bulk"))),
+            "ess_tail": float(np.min(arviz.ess(tested, method="tail", prob=(0.05, 0.95)))),
             "variables": float(draws.shape[2]),
         }
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayes_ladder.density.joint import Joint
-from bayes_ladder.density.newton import Top
+from bayes_ladder.density.newton import Ascent
 from bayes_ladder.expressions.tree import number
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.ranges import REAL
@@ -42,7 +42,7 @@ def edge_value(bound: Bound, part: Element, side: int) -> float:
     return space.limit(0, side) if space.bounded[0] else side * np.inf
 
 
-def heading_for_edges(joint: Joint, part: Element, top: Top) -> dict[int, np.ndarray]:
+def heading_for_edges(joint: Joint, part: Element, top: Ascent) -> dict[int, np.ndarray]:
     """By side, the levels that do as well on that edge, and worse on the way to the other."""
     vector, at = top.point.vector, joint.layout.positions(part)
     stride = np.maximum(np.abs(vector[at]), 3.0)

@@ -1,6 +1,5 @@
 """Stair 5 without an exact route: nutpie compiles and samples the emitted joint model."""
 
-import dataclasses
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 import nutpie
 import pytensor
-from pymc.initial_point import make_initial_point_fn
 
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT
 from bayes_ladder.inference.sampler import (
@@ -21,6 +19,8 @@ from bayes_ladder.inference.sampler import (
     with_smaller_steps,
 )
 from bayes_ladder.inference.solution import Options, Solution
+from bayes_ladder.internals.nutpie import data_names, started_unlabelled
+from bayes_ladder.internals.pymc import initial_point_fn, is_flat
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.progress import progress
 from bayes_ladder.stairs.emitted import Emitted
@@ -38,13 +38,7 @@ def sample_joint(emitted: Emitted, starts: np.ndarray, options: Options) -> Solu
     )
     names = [emitted.tensors[name].name for name in layout.spans]
     with progress("Compiling"), GRAPH_LOCK:
-        # Labels stay out of nutpie, which would split names at commas.
-        compiled = dataclasses.replace(
-            _compiled(emitted, names),
-            initial_point_func=_starting(emitted, starts),
-            dims={},
-            _coords={},
-        )
+        compiled = started_unlabelled(_compiled(emitted, names), _starting(emitted, starts))
 
     def run(accept: float) -> tuple[np.ndarray, Stats]:
         values, stats = run_nuts(compiled, options, options.tune or 500, accept, names)
@@ -74,7 +68,7 @@ def _compiled(emitted: Emitted, names: list[str]) -> Any:
     compiled = _reusable[key] = _reusable.pop(key, None) or compile_model()
     while len(_reusable) > _MOST_KEPT:
         _reusable.popitem(last=False)
-    used = {variable.name for variable in compiled.shared_var_keys}
+    used = data_names(compiled)
     return compiled.with_data(**{name: x for name, x in emitted.data.items() if name in used})
 
 
@@ -92,9 +86,7 @@ def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarra
             is_free = model.rvs_to_transforms.get(rv) is None
             scatter.append(2 * values.std(axis=0) if is_free and len(values) > 1 else 0.5)
             continue
-        if type(rv.owner.op).__name__ not in ("FlatRV", "HalfFlatRV") and (
-            rv.ndim or len(starts) == 1
-        ):
+        if not is_flat(rv) and (rv.ndim or len(starts) == 1):
             initial[rv] = "prior"
         scatter.append(0.0)
     if bound.centring and np.isfinite(starts[0]).all():
@@ -105,7 +97,7 @@ def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarra
         if raw is not None and raw.ndim == 0:
             shift = sum(mean * starts[0, layout.start(part)] for part, mean in means.items())
             initial[raw] = starts[0, layout.start(intercept)] + shift
-    first = make_initial_point_fn(model=model, overrides=initial, return_transformed=True)
+    first = initial_point_fn(model=model, overrides=initial, return_transformed=True)
 
     def start(seed: int) -> np.ndarray:
         rng = np.random.default_rng(seed)

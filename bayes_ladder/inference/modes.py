@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayes_ladder.density.joint import Joint
-from bayes_ladder.density.newton import Newton, Top
+from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.expressions.tree import number
 from bayes_ladder.inference import degenerate
@@ -17,8 +17,8 @@ from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
 from bayes_ladder.routes.guess import rough_guess
-from bayes_ladder.routes.laplace import best_of_many, eager, first_vector
-from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
+from bayes_ladder.routes.laplace import best_of_many, first_vector, widened_start
+from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import Element, weights
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values
@@ -90,7 +90,7 @@ class JointModes:
             self.joint, tolerance, self.steps, ridge, self.penalty, held if held.any() else None
         )
 
-    def _ascend(self, vector: np.ndarray, tolerance: float) -> Top:
+    def _ascend(self, vector: np.ndarray, tolerance: float) -> Ascent:
         newton = self.newton(self.ridge, tolerance)
         newton.iterations = min(self.steps, _ROUND)
         top = newton(vector)
@@ -101,7 +101,7 @@ class JointModes:
             )
         return top
 
-    def _pin_edges(self, top: Top) -> bool:
+    def _pin_edges(self, top: Ascent) -> bool:
         """Pin whatever does at least as well at the end of its range, and was heading there."""
         changed = False
         for part in self.parts:
@@ -117,7 +117,7 @@ class JointModes:
                 break  # an intercept at infinity explains every group
         return changed
 
-    def _refuse_perfect_fit(self, top: Top) -> None:
+    def _refuse_perfect_fit(self, top: Ascent) -> None:
         """A noise that heads for zero."""
         natural = self.joint.to_natural(np.array([top.point.vector, self.first]))
         for like in filter(None, self.bound.likelihoods):
@@ -131,7 +131,7 @@ class JointModes:
                         "with priors=, or use stair 3, 4 or 5."
                     )
 
-    def _climb(self, vector: np.ndarray) -> Top:
+    def _climb(self, vector: np.ndarray) -> Ascent:
         top = self._round(vector)
         if self._pin_edges(top):
             return self._climb(self.start.copy())
@@ -142,13 +142,13 @@ class JointModes:
         self.ridge = self._ridge(top.point.vector)
         return self._ascend(self._with_smallest_effects(top), 1e-18)
 
-    def _round(self, vector: np.ndarray) -> Top:
+    def _round(self, vector: np.ndarray) -> Ascent:
         self.ridge = self._ridge(vector)
         top = self._ascend(vector, _NEARLY_THERE)
         self._refuse_perfect_fit(top)
         return top
 
-    def _with_smallest_effects(self, top: Top) -> np.ndarray:
+    def _with_smallest_effects(self, top: Ascent) -> np.ndarray:
         """Undo any drift along the directions that only the ridge holds."""
         vector, positions = top.point.vector, self.joint.positions
         has_ties = self.ridge.any() and self.penalty is None and self.joint.row_terms
@@ -160,7 +160,7 @@ class JointModes:
         tidy[positions] -= factor.solve(self.ridge * drift)
         return tidy if self.joint.at(tidy, 0).value > top.point.value - 1e-4 else vector.copy()
 
-    def _factor(self, top: Top, ridges: float) -> Factor | None:
+    def _factor(self, top: Ascent, ridges: float) -> Factor | None:
         ridge = ridges * self.ridge
         if self.penalty is not None:  # a normal with the variance of the Laplace prior
             ridge = np.where(self.penalty > 0, self.penalty**2 / 2, ridge)
@@ -171,14 +171,14 @@ class JointModes:
             return None
 
     @cached_property
-    def top(self) -> Top:
+    def top(self) -> Ascent:
         self.first = self.start.copy()
         with np.errstate(all="ignore"):
             top = self._climb(self.start.copy())
             if self.joint.row_terms is None and self.stair.pools:  # a network has many peaks
                 held, eta = (
                     held_values(self.bound, self.stair),
-                    eager(self.bound, rough_guess(self.bound)),
+                    widened_start(self.bound, rough_guess(self.bound)),
                 )
                 start = np.nan_to_num(first_vector(self.joint, np.where(np.isnan(held), eta, held)))
                 other = self._climb(best_of_many(self.joint, start))
@@ -243,7 +243,7 @@ class JointModes:
                 limits |= dict.fromkeys(at[self._silent(part)].tolist(), np.nan)
         return limits, notes
 
-    def _refuse_ridge(self, top: Top) -> None:
+    def _refuse_ridge(self, top: Ascent) -> None:
         is_level = not top.is_peak and top.decrement < 1e-9
         if is_level and self.joint.row_terms is not None and len(self.parts) > 1:
             names = dict.fromkeys(part.name for part in self.unpenalised or self.parts)
@@ -252,7 +252,7 @@ class JointModes:
                 "Remove a term, or use a stair with proper priors."
             )
 
-    def _refuse_runaways(self, top: Top) -> None:
+    def _refuse_runaways(self, top: Ascent) -> None:
         """Slopes within groups can separate the outcomes too, and then have no finite maximum."""
         link = self.bound.links[0]
         if not (link and link.inverse and self.joint.row_terms and self.bound.frames[0].size):

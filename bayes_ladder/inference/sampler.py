@@ -14,6 +14,7 @@ from bayes_ladder.inference.averaging import Average, posterior_average
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, doubts
 from bayes_ladder.inference.separation import refuse_separation
 from bayes_ladder.inference.solution import Options, Solution
+from bayes_ladder.internals.nutpie import from_density, gathered, raw_trace
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.threads import one_blas_thread
 from bayes_ladder.progress import progress
@@ -78,7 +79,7 @@ def run_nuts(
             **settings,
         )
         try:
-            draws, stats = sampler.wait().get_arrow_trace()
+            draws, stats = raw_trace(sampler)
         except KeyboardInterrupt:  # nutpie's own handler would return a short trace as if whole
             sampler.cancel()
             raise
@@ -88,18 +89,8 @@ def run_nuts(
                 "gradient that is not finite at typical values of the variables."
             ) from error
 
-    def gathered(batches: list[Any], name: str) -> np.ndarray:
-        import pyarrow
-
-        columns = [pyarrow.array(batch.column(name)) for batch in batches]
-        flat = [
-            (c.flatten() if hasattr(c, "flatten") else c).to_numpy(False).reshape(len(c), -1)
-            for c in columns
-        ]
-        return np.stack([values[-options.draws :] for values in flat])
-
-    return [gathered(draws, name) for name in names], {
-        name: gathered(stats, name)[..., 0] for name in _STATS
+    return [gathered(draws, name, options.draws) for name in names], {
+        name: gathered(stats, name, options.draws)[..., 0] for name in _STATS
     }
 
 
@@ -162,8 +153,6 @@ def sample_marginal(route: Route, options: Options) -> Solution:
 
 
 def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.ndarray, Stats]]:
-    from nutpie.compiled_pyfunc import from_pyfunc
-
     objective, mode, size = average.objective, average.mode, len(average.mode)
     units = np.sqrt(np.diag(average.covariance))
     root = units[:, None] * np.linalg.cholesky(average.covariance / np.outer(units, units))
@@ -173,14 +162,8 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
         with np.errstate(all="ignore"):
             return value, gradient @ root
 
-    compiled = from_pyfunc(
-        size,
-        lambda: log_density,
-        lambda *_: lambda z: {"z": z.copy()},
-        [np.dtype(float)],
-        [(size,)],
-        ["z"],
-        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-2, 2, size),
+    compiled = from_density(
+        log_density, size, lambda seed: np.random.default_rng(seed).uniform(-2, 2, size)
     )
 
     def run(accept: float) -> tuple[np.ndarray, Stats]:

@@ -20,24 +20,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from bayes_ladder.numerics.curvature import Function
-from bayes_ladder.numerics.normal_rules import (
-    Student,
-    even_scores,
-    hermite,
-    normal_rule,
-    stratified,
-)
 from bayes_ladder.numerics.splines import interpolate
-
-__all__ = [
-    "Improper",
-    "Student",
-    "Transport",
-    "even_scores",
-    "hermite",
-    "normal_rule",
-    "stratified",
-]
 
 # A section is followed until its log density is this far below the mode's.
 _DROP = 15.0

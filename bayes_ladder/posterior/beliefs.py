@@ -12,8 +12,8 @@ from bayes_ladder.inference.averaging import Average, affordable_nodes
 from bayes_ladder.inference.solution import Solution
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Chance, Quantity, Values
+from bayes_ladder.numerics.normal_rules import stratified
 from bayes_ladder.numerics.space import Space
-from bayes_ladder.numerics.transport import stratified
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
 from bayes_ladder.routes.conjugate import Conjugate
 from bayes_ladder.routes.route import Route

@@ -30,8 +30,8 @@ from bayes_ladder.routes.gaussian_start import (
     scanned_starts,
 )
 from bayes_ladder.routes.route import DoesNotApply, HyperMap, Route, direct, runs
-from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
 from bayes_ladder.solvers.crossproducts import Block, Reduction, System
+from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import (
     HYPER,
     Element,

@@ -15,8 +15,8 @@ from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.layout import partial_correlations
 from bayes_ladder.routes.guess import neutral, rough_guess
 from bayes_ladder.routes.route import HyperMap, Route, direct, highest_peaks, spread_information
-from bayes_ladder.solvers.cholesky import NotPositiveDefinite
 from bayes_ladder.solvers.crossproducts import Reduction, System
+from bayes_ladder.solvers.solver import NotPositiveDefinite
 from bayes_ladder.spec.algebra import Element
 
 

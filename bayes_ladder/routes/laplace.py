@@ -20,9 +20,9 @@ from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
+from bayes_ladder.numerics.normal_rules import hermite, stratified
 from bayes_ladder.numerics.pareto import smooth
 from bayes_ladder.numerics.special import LOG_2PI
-from bayes_ladder.numerics.transport import hermite, stratified
 from bayes_ladder.routes.guess import data_guesses, rough_guess
 from bayes_ladder.routes.route import Route, runs, spread_information, spreads_of
 from bayes_ladder.spec.algebra import Element
@@ -61,9 +61,6 @@ def widened_start(bound: Bound, eta: np.ndarray) -> np.ndarray:
         if isinstance(noise, Hyper):
             eta[bound.layout.spans[noise.name]] /= 4
     return eta
-
-
-eager = widened_start
 
 
 def best_of_many(joint: Joint, vector: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from bayes_ladder.density.joint import Joint
 from bayes_ladder.families.normal import normal
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.numerics.transport import stratified
+from bayes_ladder.numerics.normal_rules import stratified
 from bayes_ladder.routes.quadrature import Quadrature
 from bayes_ladder.routes.route import HyperMap, Route, Spread, runs
 from bayes_ladder.spec.algebra import HYPER, Element, content

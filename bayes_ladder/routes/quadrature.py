@@ -16,9 +16,9 @@ from bayes_ladder.density.joint import Joint
 from bayes_ladder.density.newton import Ascent
 from bayes_ladder.density.row_terms import RowTerm
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.numerics.normal_rules import hermite, stratified
 from bayes_ladder.numerics.special import LOG_2PI
 from bayes_ladder.numerics.splines import interpolate
-from bayes_ladder.numerics.transport import hermite, stratified
 from bayes_ladder.routes.laplace import Laplace
 from bayes_ladder.routes.route import DoesNotApply, Route
 from bayes_ladder.spec.algebra import is_linear

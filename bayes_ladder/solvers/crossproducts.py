@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.numerics.kernels import kernel
-from bayes_ladder.solvers.cholesky import Factor, Pattern
+from bayes_ladder.solvers.choose import analyse
+from bayes_ladder.solvers.solver import Factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +107,7 @@ class System:
         stages = [
             int(end) for end, block in zip(self.firsts[1:], blocks) if block.codes is not None
         ]
-        self.pattern = Pattern(i[inner], j[inner], owner[:size], stages)
+        self.pattern = analyse(i[inner], j[inner], owner[:size], stages)
         # Products with the known part go after the matrix.
         self.places = (self.pattern.length + i).astype(np.uint32)
         self.places[inner] = self.pattern.places(i[inner], j[inner])
@@ -120,7 +121,7 @@ class System:
         values = np.zeros(length + self.size + 1)
         values[self._unit] = 1.0
         _assemble(self.table, self.entries, self.products, self.places, scales, values)
-        factor = Factor(self.pattern, values[:length])
+        factor = self.pattern.factor(values[:length])
         solution = factor.solve(-values[length:-1])
         # Not a dot product: BLAS would wake its threads for it, and wait on a busy machine.
         squares = values[-1] + (solution * values[length:-1]).sum()
@@ -152,7 +153,9 @@ class System:
 
     def slopes(self, scales: np.ndarray, factor: Factor, solution: np.ndarray) -> np.ndarray:
         """The derivative of log |M| plus the penalised sum of squares, by each entry of Λ."""
-        moments = _second_moments(*self.pattern.arrays, factor.inverse, solution)
+        moments = np.empty(self.pattern.length + len(solution) + 1)
+        factor.second_moments(solution, moments[: self.pattern.length])
+        moments[self.pattern.length : -1], moments[-1] = solution, 1.0
         return _differentiate(self.table, self.entries, self.products, self.places, scales, moments)
 
 
@@ -228,21 +231,3 @@ def _differentiate(
                 slopes[p] += running * scales[q]
                 slopes[q] += running * scales[p]
     return slopes
-
-
-@kernel
-def _second_moments(
-    starts: np.ndarray, rows: np.ndarray, dense: int, inverse: np.ndarray, u: np.ndarray
-) -> np.ndarray:
-    moments = np.empty(len(inverse) + len(u) + 1)
-    sparse = len(starts) - 1
-    for j in range(sparse):
-        for at in range(starts[j], starts[j + 1]):
-            moments[at] = inverse[at] + u[rows[at]] * u[j]
-    for i in range(dense):
-        base = np.uint64(len(rows) + i * dense)
-        for j in range(np.uint64(i + 1)):
-            moments[base + j] = inverse[base + j] + u[sparse + i] * u[np.uint64(sparse) + j]
-    moments[len(inverse) : -1] = u
-    moments[-1] = 1.0
-    return moments

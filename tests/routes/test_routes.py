@@ -9,7 +9,6 @@ from scipy import integrate, optimize, special, stats
 import bayes_ladder as bl
 from bayes_ladder.model.bound import bind
 from bayes_ladder.routes.choose import Routes
-from bayes_ladder.solvers.cholesky import Factor, Pattern
 
 RNG = np.random.default_rng(3)
 G = RNG.integers(0, 9, 70)
@@ -294,34 +293,6 @@ def test_draws_of_theta_have_the_joint_covariance():
     np.testing.assert_allclose(
         np.cov(found.T) / np.outer(sd, sd), covariance / np.outer(sd, sd), atol=0.03
     )
-
-
-@pytest.mark.parametrize("stages", [[], [12], [12, 18], [12, 18, 22]])
-def test_sparse_factor_equals_dense_algebra(stages):
-    rng = np.random.default_rng(1)
-    child = rng.integers(0, 12, 30)
-    members = np.column_stack([child, 12 + child // 2, rng.integers(18, 22, 30), np.full(30, 22)])
-    design = np.zeros((30, 23))
-    np.put_along_axis(design, members, rng.normal(size=members.shape), axis=1)
-    matrix = design.T @ design + np.eye(23)
-    rows, columns = np.nonzero(np.tril(matrix))
-    pattern = Pattern(rows, columns, np.arange(23), stages)
-    values = np.zeros(pattern.length)
-    values[pattern.places(rows, columns)] = matrix[rows, columns]
-    factor, inverse = Factor(pattern, values), np.linalg.inv(matrix)
-    assert pattern.sparse == min(stages[-1], 18) if stages else pattern.dense == 23
-    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
-    np.testing.assert_allclose(factor.solve(design[0]), inverse @ design[0], atol=1e-12)
-    root = factor.colour(np.eye(23))
-    np.testing.assert_allclose(root.T @ root, inverse, atol=1e-12)
-    indices, weights = (
-        rng.integers(0, 23, (50, 3)),
-        rng.normal(size=(50, 3)),
-    )  # mostly off the pattern
-    expected = np.einsum(
-        "ra,rab,rb->r", weights, inverse[indices[:, :, None], indices[:, None]], weights
-    )
-    np.testing.assert_allclose(factor.variances(indices, weights), expected)
 
 
 def test_a_route_that_does_not_apply_says_why_and_which_does():

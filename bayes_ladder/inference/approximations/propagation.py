@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from bayes_ladder import budgets
 from bayes_ladder.density.joint import Joint, Point
-from bayes_ladder.density.newton import Newton, Top
+from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.density.row_densities import Density
 from bayes_ladder.density.row_terms import RowTerm
 from bayes_ladder.errors import FitError, SpecError
@@ -26,7 +26,7 @@ from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
 from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.routes.laplace import Laplace
-from bayes_ladder.solvers.cholesky import Factor, NotPositiveDefinite
+from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import PARAM, content, is_linear_in_params
 from bayes_ladder.stairs.record import MAP2
 
@@ -83,7 +83,7 @@ class Sites:
 class Propagation:
     """`vector` is the mean in the joint density's coordinates; `factor` is the precision's."""
 
-    def __init__(self, joint: Joint, top: Top) -> None:
+    def __init__(self, joint: Joint, top: Ascent) -> None:
         self.joint, self.vector, self.factor = joint, top.point.vector.copy(), top.factor
         self.sites = [
             Sites(term, state)
@@ -100,7 +100,7 @@ class Propagation:
             term.add_gradient(state, slope, True)
             term.add_hessian(state, bends)
         bends[joint.pattern.diagonal] *= 2
-        self.factor = Factor(joint.pattern, -bends)
+        self.factor = joint.pattern.factor(-bends)
         self.vector[joint.positions] += self.factor.solve(slope[joint.positions])
 
     def _solve_safely(self) -> None:
@@ -179,7 +179,7 @@ class _Mode:
         return np.array([-move @ self.joint.hessian_times(self.point, move) for move in moves])
 
 
-def _modes(joint: Joint, first: Top, rng: np.random.Generator) -> list[_Mode]:
+def _modes(joint: Joint, first: Ascent, rng: np.random.Generator) -> list[_Mode]:
     """From starts that are spread like the prior, unless the likelihood is known to be concave."""
     if all(type(term.density) is not Density for term in joint.terms[: joint.likelihoods]):  # type: ignore[attr-defined]
         return []
@@ -192,7 +192,7 @@ def _modes(joint: Joint, first: Top, rng: np.random.Generator) -> list[_Mode]:
         (int(np.clip(2 * budgets.RESTARTING / joint.work, 2, 24)), len(diagonal))
     )
     tops, found = [first], list[_Mode]()
-    for start in Factor(joint.pattern, precision).colour(noise):
+    for start in joint.pattern.factor(precision).colour(noise):
         vector = first.point.vector.copy()
         vector[joint.positions] = start
         top = Newton(joint, 1e-9)(vector)

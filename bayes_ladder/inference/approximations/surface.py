@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fn
-from pymc.pytensorf import compile as compile_graph
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph.replace import graph_replace
 
 from bayes_ladder.errors import FitError
+from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, is_flat, stabilised
 from bayes_ladder.model.tensors import QUICK
 from bayes_ladder.numerics.optimise import Search
 from bayes_ladder.numerics.programs import GRAPH_LOCK, gradients
@@ -45,10 +43,6 @@ def inside_pymc() -> Iterator[None]:
         finally:
             for name in _LOGGERS:
                 logging.getLogger(name).removeFilter(keep)
-
-
-def is_flat(rv: Any) -> bool:
-    return type(rv.owner.op).__name__ in ("FlatRV", "HalfFlatRV")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +89,7 @@ class Surface:
 
     def _points(self, given: dict[Any, Any], strategy: str) -> Any:
         with pytensor.config.change_flags(**QUICK):
-            return make_initial_point_fn(
+            return initial_point_fn(
                 model=self.model, overrides=given, default_strategy=strategy, jitter_rvs=set()
             )
 
@@ -120,7 +114,7 @@ class Surface:
             {value: parts[value.name] for value in self.model.value_vars},
             strict=False,
         )
-        density = rewrite_pregrad(density)
+        density = stabilised(density)
         return compile_graph([x], [density, *gradients(density, [x]), natural], trust_input=True)
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:

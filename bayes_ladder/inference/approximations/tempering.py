@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 import pymc as pm
-from pymc.smc.kernels import IMH, SMCStats
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from bayes_ladder.errors import FitError, SpecError, listed
 from bayes_ladder.inference.approximations.adequacy import Approximation, missed
-from bayes_ladder.inference.approximations.surface import MAX_CURVED, Surface, inside_pymc, is_flat
+from bayes_ladder.inference.approximations.surface import MAX_CURVED, Surface, inside_pymc
 from bayes_ladder.inference.diagnostics import diagnose, limits
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
+from bayes_ladder.internals.pymc import is_flat
+from bayes_ladder.internals.pymc_smc import IMH, SMCStats
 from bayes_ladder.stairs.builders import emit
 from bayes_ladder.stairs.emitted import Centring, Emitted
 from bayes_ladder.stairs.record import BAYES

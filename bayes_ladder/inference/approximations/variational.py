@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply, Op
 
 from bayes_ladder.inference.approximations.surface import Surface, inside_pymc
+from bayes_ladder.internals.pymc import mean_field
 from bayes_ladder.model.tensors import QUICK
 
 _STEPS, _ROUNDS = 2_000, 10
@@ -73,9 +74,7 @@ def _round(surface: Surface, frame: Gaussian, seed: int) -> tuple[np.ndarray, np
     def record(approximation: Any, losses: Any, step: int) -> None:
         done[0] = step
         if step in kept:
-            values = approximation.groups[0].params_dict
-            sums[0] += values["mu"].get_value(borrow=True)
-            sums[1] += np.logaddexp(0, values["rho"].get_value(borrow=True))
+            sums[:] += mean_field(approximation)
 
     with inside_pymc(), pytensor.config.change_flags(**QUICK), pm.Model(model=None):
         z = pm.Flat("z", shape=surface.size)
