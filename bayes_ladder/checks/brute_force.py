@@ -9,9 +9,8 @@ from scipy import special, stats
 
 from bayes_ladder.checks.textbook import ClosedForm, Pair
 from bayes_ladder.expressions.tree import Expr, number
-from bayes_ladder.families.table import JOINT
+from bayes_ladder.latents.correlated import Correlated
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.model.layout import Correlated
 from bayes_ladder.model.values import Values
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.numerics.space import Space
@@ -45,7 +44,7 @@ def log_prior(bound: Bound, parts: Sequence[Element], of_partials: bool = False)
         total = pt.zeros(etas.shape[:1])
         for part in parts:
             prior = bound.priors[part]
-            if prior.name in JOINT:
+            if prior.family.is_joint:
                 continue
             if part.name in layout.matrices:
                 size = len(layout.matrices[part.name].members)
@@ -57,8 +56,8 @@ def log_prior(bound: Bound, parts: Sequence[Element], of_partials: bool = False)
             elif prior.family.proper:
                 total += log_density(prior, leaf(part), lambda expr: fold(expr, leaf, pt))
         plain = pytensor.function([etas], total, **QUICK)
-    priors = {part.name: bound.priors[part].name for part in parts}
-    blocks = [x for name, x in layout.matrices.items() if priors.get(name) in JOINT]
+    joint = {part.name for part in parts if bound.priors[part].family.is_joint}
+    blocks = [x for name, x in layout.matrices.items() if name in joint]
     return lambda etas: sum(
         (_root_wishart(bound, x, etas, of_partials) for x in blocks), plain(etas)
     )
@@ -100,7 +99,7 @@ def evidence_by_identity(form: Pair, eta: np.ndarray) -> tuple[float, float]:
         prior = log_density(form.prior, theta, lambda expr: pt.as_tensor(population(expr) * 1.0))
         joint = ((form.repeats * likelihood).sum() + prior.sum()).eval(**QUICK)
     # Both densities of θ lose digits as the prior narrows.
-    sharpness = (theta / posterior.std()) ** (1 if form.prior.name == "Normal" else 2)
+    sharpness = (theta / posterior.std()) ** (1 if form.prior.family.is_normal else 2)
     value = joint + form.frame.table.constant - posterior.logpdf(theta).sum()
     return float(value), form.rounding(eta) + 1e-13 * float(np.abs(sharpness).sum())
 

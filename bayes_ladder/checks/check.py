@@ -17,7 +17,6 @@ from bayes_ladder.errors import SpecError, listed
 from bayes_ladder.posterior import printing
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.quantities import find_labels
-from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.stairs.record import stair_of
 
 # The most entries of a dense design matrix, each of which a scan visits a few hundred times.
@@ -64,12 +63,12 @@ class Check:
 
 def _closed_form(fit: Fit) -> ClosedForm | str:
     """The model's formulas, or why there are none. The routes only name its kind."""
-    route, bound = fit.problem.routes.first(EXACT), fit.bound
-    if route is None:
+    route, bound = fit.problem.routes.closed, fit.bound
+    if route is None or any(map(bound.layout.is_linked, bound.layout.theta)):
         return "This model has no closed form"
     if not bound.frames[0].size:
         return "No row carries information"
-    form = pair(bound) if route.name == "conjugate" else LinearNormal(bound)
+    form = pair(bound) if fit.problem.routes.conjugate else LinearNormal(bound)
     if isinstance(form, LinearNormal) and form.cost > _MOST_DENSE:
         return f"{len(form.y):,} rows and {form.size:,} effects are too many for dense algebra"
     return form
@@ -143,7 +142,11 @@ def exact_density(
         raise SpecError(f"{variable.name!r} is not a Param with one value for each group.")
     level = find_labels(bound, part.by, [label]) if part.by else [0]
     kept, count = fit.solution.draws, layout.n_eta
-    near = kept[..., :count] if kept is not None and fit.route == "conjugate" else None
+    near = (
+        kept[..., :count]
+        if kept is not None and fit.integrator is fit.problem.routes.conjugate is not None
+        else None
+    )
     near = fit.joint_draws(slice(count)) if near is None else near
     with np.errstate(all="ignore"):
         etas, weights, _ = integrate(

@@ -1,7 +1,6 @@
 """Stair 5: whether the chains mixed, and whether their draws match the exact posterior."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -12,6 +11,7 @@ from bayes_ladder.checks.lines import Line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, limits
 from bayes_ladder.internals import arviz
+from bayes_ladder.posterior.beliefs import Conditional
 from bayes_ladder.posterior.fit import Fit
 
 # The most levels of one Param that are compared.
@@ -26,7 +26,9 @@ def draws_of(fit: Fit, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     assert kept is not None
     shape = kept.shape[:2]
     if "idata" not in vars(fit) and shape[0] * shape[1] * layout.size > budgets.CHECK_VALUES:
-        integrated: Any = getattr(getattr(fit.posterior, "route", None), "absorbed", ())
+        integrated = (
+            fit.posterior.route.traits.absorbed if isinstance(fit.posterior, Conditional) else ()
+        )
         places = np.setdiff1d(np.arange(kept.shape[2]), integrated)
         if len(places) < layout.size:
             notes.append(

@@ -15,9 +15,6 @@ from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.roles import free_hypers, maximised_hypers
 
-# The error in a log density that each route is held to, beyond rounding.
-_TOLERANCE = {"quadrature": 1e-3, "laplace": 0.05}
-_EXACT = 1e-6
 # How many standard deviations an estimate may be off, and the height that this costs.
 _NEAR, _GAIN = 0.01, 5e-5
 
@@ -49,7 +46,7 @@ def _optimum(fit: Fit, form: ClosedForm, height: Height, parts: list[Element]) -
     eta = _known(fit)
     reached = float(height(eta[None])[0])
     best = scan(form, height, eta, [fit.bound.layout.start(part) for part in parts])
-    limit = _TOLERANCE.get(fit.route, _GAIN) + form.rounding(eta)
+    limit = max(fit.traits.tolerance if fit.traits else 0.0, _GAIN) + form.rounding(eta)
     return _log_line("objective, against a scan over η", reached, best, limit)
 
 
@@ -86,7 +83,8 @@ def evidence(fit: Fit, form: ClosedForm, notes: list[str]) -> Iterator[Line]:
     """Stairs 3 and 4."""
     eta, bound = _known(fit), fit.bound
     assert fit.log_evidence is not None
-    limit = _TOLERANCE.get(fit.route, _EXACT)
+    assert fit.traits is not None
+    limit = fit.traits.tolerance
     exact = float(form.log_evidence(eta[None])[0])
     yield _log_line("log evidence", fit.log_evidence, exact, limit + form.rounding(eta))
     if isinstance(form, Pair):
@@ -100,7 +98,7 @@ def evidence(fit: Fit, form: ClosedForm, notes: list[str]) -> Iterator[Line]:
         prior = log_prior(bound, parts if fit.step.uses_hyper_priors else [])
         yield _optimum(fit, form, lambda etas: form.log_evidence(etas) + prior(etas), parts)
     # The other routes give a mode in place of the mean, which is the same only for a normal.
-    if fit.route == "conjugate" or form.likelihood.name == "Normal":
+    if (fit.traits and fit.traits.is_closed) or form.likelihood.family.is_normal:
         posterior = form.posterior(eta[None])
         yield from _estimates(fit, "mean", posterior.mean()[0], posterior.std()[0])
 
@@ -131,9 +129,9 @@ def _centre(fit: Fit, form: NormalNormal) -> Iterator[Line]:
     pull = [0.0, np.inf]
     if fit.step.uses_hyper_priors:
         others += [arg for part in bound.layout.eta for arg in bound.priors[part].args]
-        if prior.name == "Normal":
+        if prior.family.is_normal:
             pull = [number(arg) for arg in prior.usual.values()]  # type: ignore[misc]
-        elif prior.name not in ("Flat", "HalfFlat", "Uniform"):
+        elif not prior.family.is_constant:
             return
     if None in pull or nu in walk(*others):
         return

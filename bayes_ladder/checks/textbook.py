@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln, xlog1py, xlogy
 
+from bayes_ladder.families.family import Conjugacy
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
 
@@ -215,5 +216,8 @@ class GammaPoisson(Counts):
 
 def pair(bound: Bound) -> Pair:
     """The formulas for a model that is known to be one conjugate pair."""
-    kinds = {"Normal": NormalNormal, "Poisson": GammaPoisson}
-    return kinds.get(bound.spec.observed[0].likelihood.name, BetaBinomial)(bound)
+    kinds: dict[Any, Any] = {
+        Conjugacy.NORMAL_NORMAL: NormalNormal,
+        Conjugacy.GAMMA_POISSON: GammaPoisson,
+    }
+    return kinds.get(bound.spec.observed[0].likelihood.family.conjugacy, BetaBinomial)(bound)

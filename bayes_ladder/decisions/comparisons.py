@@ -25,6 +25,7 @@ from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
 from bayes_ladder.posterior.quantities import Target, find_labels, with_baseline
 from bayes_ladder.posterior.tabulated import probability
+from bayes_ladder.routes.route import IndependentGroups
 from bayes_ladder.spec.algebra import Element, expand, weights
 from bayes_ladder.stairs.roles import evidence_hypers
 from bayes_ladder.tables.labels import locate, meaning
@@ -188,7 +189,7 @@ def _places(fit: Fit, found: Target, labels: list[Any]) -> list[int]:
 def _difference(fit: Fit, sides: list[Quantity]) -> Marginal:
     posterior = fit.posterior
     # Only a conjugate pair's groups are independent given η.
-    if isinstance(posterior, Conditional) and posterior.route.name == "conjugate":
+    if isinstance(posterior, Conditional) and isinstance(posterior.route.theta, IndependentGroups):
         first, second = posterior.closed_forms(sides)
         if isinstance(first, Mixture) and isinstance(second, Mixture):
             if not isinstance(first.law, laws.Normal):

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayes_ladder.density.covariances import root_wisharts
 from bayes_ladder.density.hyper_prior import lkj_terms
+from bayes_ladder.density.linked import entry_frame
 from bayes_ladder.errors import SpecError, listed
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.bound import Bound
@@ -82,8 +83,6 @@ def draw_vectors(
     vectors = np.full((count, layout.size), np.nan)
     for name, flat in fixed.items():
         vectors[:, layout.spans[name]] = flat
-    blocks = {member: block for block in layout.correlated for member in block.members}
-    scores: dict[Element, np.ndarray] = {}
     for joint in root_wisharts(bound, True).values():
         drawn = vectors.copy()
         drawn[:, joint.places.all] = joint.draw(count, rng)
@@ -99,19 +98,25 @@ def draw_vectors(
             vectors[:, layout.spans[variable.name]] = partials
             continue
         for part in layout.elements(variable):
-            values = Values(bound, vectors, bound.level_frame(part.by))
             if part not in bound.priors and variable.shape:
                 raise SpecError(
                     f"The prior of {variable.name!r} passes arrays through apply(), so its "
                     "elements cannot be drawn one by one. Fix it with at=."
                 )
-            prior = bound.priors.get(part, variable.prior)
-            if part in blocks:
-                members, (mean, sd) = blocks[part].members, values.parameters(prior)
-                scores[part] = rng.standard_normal((count, values.frame.size))
-                row = blocks[part].factor()[members.index(part)]
-                drawn = mean + sd * sum(values(a) * scores[b] for a, b in zip(row, members))
-            else:
-                drawn = draw(prior, values, rng, variable.name)
-            vectors[:, layout.positions(part)] = drawn
+            vectors[:, layout.positions(part)] = _draw_scalar(bound, part, vectors, rng)
     return vectors
+
+
+def _draw_scalar(
+    bound: Bound, part: Element, vectors: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """By (vector, level), given the scalars that were drawn before it."""
+    values = Values(bound, vectors, bound.level_frame(part.by))
+    if not bound.layout.is_linked(part):
+        prior = bound.chained_priors.get(part, bound.spec.variables[part.name].prior)
+        return draw(prior, values, rng, part.name)
+    precision = bound.layout.latents[part].precision
+    assert precision is not None
+    entries = Values(bound, vectors, entry_frame(precision)).full(precision.entries)
+    mean, sigma = values.parameters(bound.priors[part])
+    return mean + sigma * precision.draw(entries, rng)

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
+from bayes_ladder.model.spreads import direct
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.routes.conjugate import Conjugate, split_noise
 from bayes_ladder.routes.pairs import BetaPair, NormalPair
-from bayes_ladder.routes.route import direct
 from bayes_ladder.spec.algebra import content
 
 _AT_ONCE = 250_000
 _STEP = 1e-3
 
 
-def applies(route: Any) -> bool:
+def applies(route: Conjugate) -> bool:
     """Whether the pair's inputs are numbers or distinct unrestricted Hypers, the spread a Hyper."""
-    if not isinstance(route, Conjugate) or route.pair.distinct == 0:
+    if route.pair.distinct == 0:
         return False
     widest = {NormalPair: (-np.inf, np.inf), BetaPair: (0, 1)}.get(type(route.pair), (0, np.inf))
     parts = [direct(expr) for expr in route.exprs]
@@ -62,7 +62,7 @@ class _Batch:
         self.fixed = route.inputs.base
         frame, like = route.bound.frames[0], route.bound.likelihoods[0]
         assert like is not None
-        codes = np.broadcast_to(frame.codes.get(route.theta.by, 0), frame.size)
+        codes = np.broadcast_to(frame.codes.get(route.part.by, 0), frame.size)
         shares = np.ones(frame.size)
         if self.is_normal:
             shares = frame.column(split_noise(like.usual["sigma"])[0]) ** -2.0

@@ -181,9 +181,14 @@ class _Stair:
         return Problem(assemble(bound.declared, bound.spec, table, [None] * len(columns), []))
 
     def _solve(self, problem: Problem, options: Options) -> Solution:
-        route = problem.route(self.stair, options.marginal)
+        route = problem.routes.conjugate
         sampling_asked = self.options != Options(seed=0, marginal=options.marginal)
-        if not self.stair.samples or sampling_asked or not (route and route.name == "conjugate"):
+        if (
+            not self.stair.samples
+            or sampling_asked
+            or route is None
+            or route is not problem.route(self.stair, options.marginal)
+        ):
             return solve(problem, self.stair, options, through_pymc=False)
         # The posterior mean that a sampler would estimate, from stair 4's integral over η.
         sampler.cautions(problem.bound)
@@ -215,10 +220,10 @@ class _Stair:
             or not isinstance(item.response, Col)
         ):
             return blank
-        route: Any = self._problem(responses, 0).routes.attempt("conjugate")
-        if not replications.applies(route):
+        route = self._problem(responses, 0).routes.conjugate
+        if route is None or not replications.applies(route):
             return blank
-        if [q.expr for q in target(bound, self.name, self.kind).quantities] != [route.theta]:
+        if [q.expr for q in target(bound, self.name, self.kind).quantities] != [route.part]:
             return blank
         silent = silence(item.likelihood)
         rows = slice(None) if silent is None else bound.everything.column(silent[0]) != silent[1]

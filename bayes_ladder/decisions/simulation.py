@@ -16,12 +16,13 @@ from bayes_ladder.decisions.subjects import by_label
 from bayes_ladder.errors import DataError, SpecError, listed
 from bayes_ladder.expressions.tree import Col, Expr, Is, Op, walk
 from bayes_ladder.inference.solution import Options, exactly
+from bayes_ladder.latents.correlated import partial_correlations
 from bayes_ladder.model.bound import Bound, InMemory, check_group_level, groupings_of
 from bayes_ladder.model.design.default_priors import with_plain_correlation
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import Frame
-from bayes_ladder.model.layout import Layout, flat_labels, partial_correlations
-from bayes_ladder.model.needs import gaps, needs_of
+from bayes_ladder.model.layout import Layout, flat_labels
+from bayes_ladder.model.needs import gaps, needs_of, with_pi_column
 from bayes_ladder.model.rules import enforce, parameter_rules, silence
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.posterior.inference_data import dataset
@@ -67,10 +68,11 @@ class Simulator:
                 f"The first argument must be a Spec, not {type(declared).__name__}. "
                 "Make one with bl.Spec, bl.formula or a template."
             )
+        declared = with_pi_column(declared, design)
         # A response of two labels is drawn as 0 and 1.
         declared = Spec(
             *(
-                Observed(item.name, item.likelihood) if isinstance(item.column, Is) else item
+                replace(item, column=item.name) if isinstance(item.column, Is) else item
                 for item in declared.observed
             )
         )

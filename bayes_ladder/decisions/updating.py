@@ -56,7 +56,7 @@ def update(fit: Fit, table: Any, *, encoding: str | None = None) -> Fit:
         with np.errstate(all="ignore"):
             vector = np.append(eta, np.full(bound.layout.size - len(eta), np.nan))
             evidence = None if fit.step.samples else route.evaluate(eta)[0]
-            vector = vector if fit.step.samples else route.centre(eta)
+            vector = vector if fit.step.samples else route.theta.centre(eta)
         kept = tuple(dict.fromkeys((*solution.notes, _NOTE)))
         found = Solution(
             fit.step,
@@ -97,7 +97,7 @@ def _frozen_distribution(fit: Fit, problem: Problem) -> dict[str, Any]:
     posterior = fit.posterior
     if (
         isinstance(posterior, Conditional)
-        and not posterior.route.absorbed
+        and not posterior.route.traits.absorbed
         and old.layout.n_eta == new.layout.n_eta
     ):
         return dict(zip(names, (*posterior.nodes, *posterior.cloud)))

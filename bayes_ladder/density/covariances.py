@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import multigammaln
 
 from bayes_ladder.expressions.tree import number
+from bayes_ladder.latents.correlated import correlation_factor, partial_correlations
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.model.layout import correlation_factor, partial_correlations
 from bayes_ladder.numerics.ranges import POSITIVE
 from bayes_ladder.spec.algebra import Element
 

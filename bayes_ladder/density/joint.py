@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_ladder.density.linked import linked_density
 from bayes_ladder.density.row_terms import RowTerm, Term
 from bayes_ladder.density.slots import TooManySlots, merged, row_term
 from bayes_ladder.expressions.tree import Const, Expr, call, exp, invlogit, log, number, total, walk
@@ -68,6 +69,9 @@ class Joint:
             for part, prior, value, extra in priors
             if prior is not None or extra is not None
         ])  # fmt: skip
+        for part in (p for p in self.latent if p in self._with_priors and self.layout.is_linked(p)):
+            sigma = self._named(bound.priors[part].usual["sigma"])
+            self.terms.append(linked_density(bound, part, sigma, self._is_latent))
         for name in dict.fromkeys(p.name for p in self._with_priors if p not in bound.priors):
             variable = bound.spec.variables[name]
             self.terms.append(
@@ -101,6 +105,10 @@ class Joint:
         of, and any Jacobian."""
         declared = self.bound.priors.get(part)
         used = part in self._with_priors and declared is not None and declared.family.proper
+        if used and declared and self.layout.is_linked(part):  # its term is made apart
+            self.centred.add(part)
+            self.natural[part] = self._named(declared.usual["mu"]) + part
+            return None, part, None
         prior = self.bound.chained_priors[part].map(self._named) if used else None
         lower, upper = self.bound.spec.supports[part.name]
         if prior and declared and prior.family.from_normal and self.measure:
@@ -226,6 +234,8 @@ class Joint:
 
     def by_level(self, part: Element, vectors: np.ndarray) -> np.ndarray | None:
         """For each level of a grouped element, the log density of the rows that it touches."""
+        if not self.has_separate_levels(part):
+            return None
         mine = self.layout.positions(part)
         level = np.full(self.layout.size, -1)
         level[mine] = np.arange(len(mine))
@@ -240,7 +250,12 @@ class Joint:
             levels = next((found for found in touched if len(found) and found.min() >= 0), None)
             if levels is not None:
                 sums += [np.bincount(levels, term.rows(vector), len(mine)) for vector in vectors]
-        return sums if self.row_terms and part.by else None
+        return sums
+
+    def has_separate_levels(self, part: Element) -> bool:
+        """Whether no row of the density involves two levels of a grouped element."""
+        is_linked = part in self._with_priors and self.layout.is_linked(part)
+        return bool(self.row_terms and part.by) and not is_linked
 
     def to_natural(self, vectors: np.ndarray) -> np.ndarray:
         result = vectors.copy()

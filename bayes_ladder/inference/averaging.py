@@ -12,11 +12,12 @@ from bayes_ladder.errors import FitError
 from bayes_ladder.inference.objective import Objective, Weight
 from bayes_ladder.inference.reference import Reference
 from bayes_ladder.inference.search import maximise
+from bayes_ladder.model.spreads import saturates
 from bayes_ladder.numerics.normal_rules import Student, even_scores, normal_rule
 from bayes_ladder.numerics.space import FAR
 from bayes_ladder.numerics.transport import Improper, Transport
 from bayes_ladder.routes.guess import neutral
-from bayes_ladder.routes.route import Route
+from bayes_ladder.routes.route import Coefficients, Route
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.roles import evidence_hypers
 
@@ -29,7 +30,7 @@ class Average:
     ) -> None:
         self.route = route
         self.objective = objective = Objective(
-            route, neutral(route.bound), list(map(route.layout.start, parts)), weight, True
+            route, neutral(route.bound), list(map(route.bound.layout.start, parts)), weight, True
         )
         self.mode, self.covariance = np.empty(0), np.empty((0, 0))
         if not objective.parts:
@@ -40,9 +41,9 @@ class Average:
         starts = [near] if near is not None and inside.all() else None
         search = maximise(objective, starts=starts)
         stray = ~search.active | (search.bounded & (np.diag(search.covariance) > 1e4))
-        if stray.any() or not (search.converged or route.name == "laplace"):
+        if stray.any() or not (search.converged or not route.traits.is_smooth):
             raise Improper(int(np.argmax(stray if stray.any() else np.diag(search.covariance))))
-        if route.work >= budgets.CHEAP_EVALUATION and len(search.x) <= 12:
+        if route.traits.cost.evaluation >= budgets.CHEAP_EVALUATION and len(search.x) <= 12:
             with np.errstate(all="ignore"):
                 search.measure()
         self.mode, self.covariance = search.x, search.covariance
@@ -51,7 +52,10 @@ class Average:
     def transport(self) -> Transport:
         objective = self.objective
         spreads = objective.is_spread | np.array(
-            [self.route.saturates(part) for part in objective.parts]
+            [
+                saturates(self.route.bound, self.route.guide.spreads, part)
+                for part in objective.parts
+            ]
         )
 
         def within(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -64,7 +68,7 @@ class Average:
                 self.covariance,
                 spreads,
                 objective.space.bounded,
-                budgets.MAPPING / self.route.work,
+                budgets.MAPPING / self.route.traits.cost.evaluation,
             )
 
     def etas(self, xs: np.ndarray) -> np.ndarray:
@@ -109,7 +113,7 @@ class Average:
     def _affordable(self, share: float, most: int, least: int = 1) -> int:
         """The power of two of evaluations that this share of the budget buys."""
         return 2 ** int(
-            np.log2(np.clip(share * budgets.AVERAGING / self.route.batch_work, least, most))
+            np.log2(np.clip(share * budgets.AVERAGING / self.route.traits.cost.value, least, most))
         )
 
     def _even(self, count: int) -> tuple[np.ndarray, Any]:
@@ -163,7 +167,9 @@ class Cloud:
 
 
 def affordable_nodes(route: Route) -> float:
-    return budgets.AVERAGING / (max(route.work, route.draw_work) + route.law_work)
+    return budgets.AVERAGING / (
+        max(route.traits.cost.evaluation, route.traits.cost.draw) + route.traits.cost.quantiles
+    )
 
 
 def _proper(average: Average) -> Average:
@@ -176,8 +182,12 @@ def posterior_average(
     route: Route, near: np.ndarray | None = None, checked: bool = True
 ) -> Average:
     """p(η | D). Improper priors are always `checked` for a proper posterior."""
-    bound, route = route.bound, route.collapsed(flat=False)
-    parts = [part for part in route.layout.eta if route.layout.start(part) not in route.absorbed]
+    bound, route = route.bound, route.copy(Coefficients.WITH_PRIORS)
+    parts = [
+        part
+        for part in route.bound.layout.eta
+        if route.bound.layout.start(part) not in route.traits.absorbed
+    ]
     try:
         average = Average(route, HyperPrior(bound, parts, as_partials=True), parts, near)
         loose = any(not bound.spec.variables[part.name].prior.family.proper for part in parts)
@@ -185,8 +195,8 @@ def posterior_average(
     except Improper as error:
         raise FitError(
             "The posterior is improper: it does not fall away as "
-            f"{route.layout.name(parts[error.args[0]])!r} grows or shrinks. Give that variable a "
-            "proper prior."
+            f"{route.bound.layout.name(parts[error.args[0]])!r} grows or shrinks. Give that "
+            "variable a proper prior."
         ) from None
 
 
@@ -194,7 +204,7 @@ def likelihood_average(route: Route, eta: np.ndarray) -> Average:
     """Stair 3's distribution of η; the priors stand in where that would be improper."""
     try:
         with np.errstate(all="ignore"):
-            collapsed = route.collapsed(flat=True)
+            collapsed = route.copy(Coefficients.FLAT)
             return _proper(
                 Average(collapsed, Reference(collapsed, eta), evidence_hypers(route.bound), eta)
             )

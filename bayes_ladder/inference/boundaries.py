@@ -3,7 +3,6 @@
 import numpy as np
 
 from bayes_ladder.errors import FitError, listed
-from bayes_ladder.families import scipy_forms
 from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.objective import Objective
 from bayes_ladder.inference.ridges import unidentified
@@ -167,6 +166,6 @@ def _at_prior_centres(bound: Bound, eta: np.ndarray) -> np.ndarray:
         if prior.centre:
             vector[layout.positions(part)] = values(prior.centre)
         elif prior.family.proper:
-            median = scipy_forms.function(prior, "ppf", 0.5, values.parameters(prior))
+            median = prior.family.ppf(0.5, *values.parameters(prior))
             vector[layout.positions(part)] = median
     return vector

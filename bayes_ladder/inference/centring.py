@@ -13,7 +13,8 @@ from bayes_ladder.expressions.tree import Const, Expr, total, walk
 from bayes_ladder.inference.averaging import posterior_average
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
-from bayes_ladder.routes.choose import EXACT, Routes
+from bayes_ladder.numerics.ranges import UNIT
+from bayes_ladder.routes.choose import Routes
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, weights
@@ -35,15 +36,15 @@ def pilot(routes: Routes) -> Pilot:
     eta, route = rough_guess(bound), None
     vectors = np.append(eta, np.full(layout.size - layout.n_eta, np.nan))[None]
     try:
-        route = None if is_dense else routes.first((*EXACT, "laplace"))
+        route = None if is_dense else routes.quickest
         if route is not None:
             average = posterior_average(route, checked=False)
             rng = np.random.default_rng(0)
             noise = rng.standard_normal((8, len(average.mode))) @ _root(average.covariance).T
             with np.errstate(all="ignore"):
-                centre = average.route.centre(average.etas(average.mode))
+                centre = average.route.theta.centre(average.etas(average.mode))
                 vectors = np.vstack(
-                    [centre, average.route.draw(average.etas(average.mode + noise), rng)]
+                    [centre, average.route.theta.draw(average.etas(average.mode + noise), rng)]
                 )
             # The funnel's neck is what trips a sampler, so lean towards smaller spreads.
             lean = average.objective.is_spread * np.sqrt(np.diag(average.covariance)) / 2
@@ -72,8 +73,8 @@ def _centrings(
     for variable in bound.spec.variables.values():
         parts = bound.layout.elements(variable)
         prior, family = bound.chained_priors.get(parts[0]), variable.prior.family
-        scale = "sigma" if variable.prior.name == "LogNormal" else family.scale
-        if prior is None or not (scale or variable.prior.name == "Flat"):
+        scale = family.spread if family.support != UNIT else None
+        if prior is None or not (scale or family.is_flat):
             continue
         chosen = {part: Centring(1.0, shifts.get(part)) for part in parts}
         if scale and parts[0].is_param and content(prior.usual[scale]) & (HYPER | PARAM):
@@ -91,7 +92,7 @@ def _partial(
 ) -> Centring:
     """The data's share of each level's precision; all or nothing where that is nearly so."""
     with np.errstate(all="ignore"):
-        shrinkage = np.ones(1) if route is None else route.shrinkage(eta, part)
+        shrinkage = np.ones(1) if route is None else route.theta.shrinkage(eta, part)
     weight: np.ndarray | float = 1 - shrinkage
     if shrinkage.max() < 0.05 or shrinkage.min() > 0.95:
         weight = float(shrinkage.max() < 0.05)

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_ladder import budgets
 from bayes_ladder.inference.objective import Objective
-from bayes_ladder.model.layout import correlation_matrix
+from bayes_ladder.latents.correlated import correlation_matrix
 from bayes_ladder.numerics.optimise import Search
 
 
@@ -17,7 +17,7 @@ class CholeskyChart:
 
     def __init__(self, objective: Objective) -> None:
         self.objective, self.blocks = objective, []
-        layout, place = objective.route.layout, objective.place
+        layout, place = objective.route.bound.layout, objective.place
         owners = {
             spread.members[0]: place[spread.index]
             for spread in objective.spreads
@@ -70,7 +70,10 @@ class CholeskyChart:
         inner = Search(self, y, floor, ceiling, search.steps_left, 1e-10)
         inverse = np.linalg.inv(self.leave(y)[1])
         inner.covariance = inverse @ search.covariance @ inverse.T
-        inner.finish(self.objective.resting, self.objective.route.work < budgets.CHEAP_EVALUATION)
+        inner.finish(
+            self.objective.resting,
+            self.objective.route.traits.cost.evaluation < budgets.CHEAP_EVALUATION,
+        )
         outer = Search(
             self.objective,
             self.leave(inner.x)[0],

@@ -5,7 +5,7 @@ import numpy as np
 from bayes_ladder.errors import listed
 from bayes_ladder.expressions.tree import Const, number
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.routes.route import Spread, direct
+from bayes_ladder.model.spreads import Spread, direct
 from bayes_ladder.spec.algebra import Element, weights
 
 
@@ -40,7 +40,7 @@ def too_little(bound: Bound, spreads: list[Spread]) -> str | None:
             return f"{where}, so the spread between groups, {name!r}, cannot be estimated."
         if like is None or parts is None or len(bound.frames) > 1 or not member.by:
             continue
-        noise = direct(like.usual["sigma"]) if like.name == "Normal" else None
+        noise = direct(like.usual["sigma"]) if like.family.is_normal else None
         is_height = number(weights(parts.predictor).get(member)) is not None
         if noise and is_height and bound.frames[0].table.count == informed_levels(bound, member):
             return (
@@ -57,7 +57,7 @@ def outcome_sides(bound: Bound) -> np.ndarray | None:
     if (
         like is None
         or len(bound.frames) > 1
-        or like.name not in ("Bernoulli", "Binomial", "Poisson", "NegativeBinomial")
+        or not (like.family.counts_successes or like.family.counts_events)
     ):
         return None
     y = frame.column(bound.spec.observed[0].response)

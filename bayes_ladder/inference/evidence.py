@@ -23,6 +23,7 @@ from bayes_ladder.stairs.roles import maximised_hypers
 
 # Laplace's error matters once it moves the spreads by this many standard errors.
 _LARGEST_SHIFT = 0.5
+_NEGLIGIBLE_GAP = 0.02
 
 
 def objective_of(route: Route, stair: Stair, held: Sequence[Element] = ()) -> Objective:
@@ -84,7 +85,7 @@ def _cautions(objective: Objective, stair: Stair) -> list[str]:
 def _refuse_unfinished(route: Route, search: Search) -> None:
     # On a route that is not smooth a search can end at a kink, which is reported as unreliable.
     ran_out = search.steps_left <= 0 and search.decrement > search.tolerance
-    if ran_out or not (search.converged or route.name == "laplace"):
+    if ran_out or not (search.converged or not route.traits.is_smooth):
         raise FitError(
             f"The search stopped about {np.sqrt(abs(search.decrement)):.2g} standard errors short "
             "of a maximum. Raise max_iterations, give `nominal` values near the answer, or use "
@@ -102,14 +103,14 @@ def _result(
 ) -> Solution:
     route, eta = objective.route, objective.eta(x)
     with np.errstate(all="ignore"):
-        route.refine(eta)
+        route.guide.refine(eta)
         evidence = search.value if search and objective.weight is None else route.evaluate(eta)[0]
         if not np.isfinite(evidence):
             raise FitError(
                 "The evidence is not finite. Give every Param a proper prior, or data in every "
                 "group."
             )
-        vector = route.centre(eta)
+        vector = route.theta.centre(eta)
         doubts, diagnostics = _approximation(objective, x, search, notes)
     if search is not None and not search.converged:
         doubts.append(
@@ -127,31 +128,35 @@ def _approximation(
     objective: Objective, x: np.ndarray, search: Search | None, notes: list[str]
 ) -> tuple[list[str], dict[str, float]]:
     """Reasons to doubt the integral over θ, and the measurements behind them."""
-    route: Any = objective.route
-    if route.name == "quadrature" and route.unsettled > 1e-3:
-        return [
-            f"Quadrature did not settle: its last two rules differ by {route.unsettled:.2g} in "
-            "log evidence. Use stair 5."
-        ], {}
-    if route.exact:
+    error = objective.route.error(objective.eta(x))
+    if error is None:
         return [], {}
-    error, shift = route.error(objective.eta(x)), 0.0
+    if error.doubt is not None:
+        return [error.doubt], {}
     spreads = objective.is_spread & search.active if search else np.zeros(0, bool)
-    if search and spreads.any() and abs(error.gap) > 0.02 and error.pareto_k is None:
-        step = search.covariance @ spreads / np.sqrt(spreads @ search.covariance @ spreads)
-        length = min(1.0, 0.2 / np.abs(step[spreads]).max())
-        shift = abs(route.error(objective.eta(x + length * step)).gap - error.gap) / length
-    diagnostics = {"laplace_error": error.gap, "laplace_shift": shift}
+    diagnostics = {"laplace_error": error.gap, "laplace_shift": 0.0}
     text = f"Laplace's approximation is off by about {abs(error.gap):.2g} in log evidence"
     if error.pareto_k is not None:
         diagnostics["pareto_k"] = error.pareto_k
         text += f" (importance sampling, Pareto k = {error.pareto_k:.2f})"
         matters = abs(error.gap) > 1 or (error.pareto_k > LARGEST_K and abs(error.gap) > 0.2)
-    else:
+    elif search and spreads.any():
+        shift = diagnostics["laplace_shift"] = _shift(objective, search, spreads, error.gap)
         text += f" and {shift:.2g} standard errors in the spreads" * bool(shift)
-        matters = shift > _LARGEST_SHIFT or (not spreads.any() and abs(error.gap) > 1)
+        matters = shift > _LARGEST_SHIFT
+    else:
+        matters = abs(error.gap) > 1
     if matters:
-        other = "marginal='quadrature' or " * (route.joint.partners() is not None)
-        return [f"{text}. Use {other}stair 5."], diagnostics
+        return [f"{text}. Use {error.remedy}."], diagnostics
     notes.append(f"{text}.")
     return [], diagnostics
+
+
+def _shift(objective: Objective, search: Search, spreads: np.ndarray, gap: float) -> float:
+    """The error's slope as all spreads grow together, which is its bias in standard errors."""
+    if abs(gap) <= _NEGLIGIBLE_GAP:
+        return 0.0
+    step = search.covariance @ spreads / np.sqrt(spreads @ search.covariance @ spreads)
+    length = min(1.0, 0.2 / np.abs(step[spreads]).max())
+    moved = objective.route.error(objective.eta(search.x + length * step))
+    return abs((moved.gap if moved else 0.0) - gap) / length

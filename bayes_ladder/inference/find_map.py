@@ -41,12 +41,7 @@ def find_map(
     layout = emitted.bound.layout
     if not emitted.free:
         return vector
-    start = {
-        variable.name: vector[layout.spans[name]]
-        if name in layout.matrices
-        else layout.array(name, vector)
-        for name, variable in emitted.free.items()
-    }
+    start = {variable.name: layout.held(name, vector) for name, variable in emitted.free.items()}
     search: dict[str, Any] = {"method": "L-BFGS-B", "maxiter": 1, "maxls": 2}
     if covariance is not None:
         search = {

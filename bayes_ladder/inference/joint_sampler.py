@@ -82,7 +82,7 @@ def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarra
         name = owners.get(rv)
         values = starts[:, layout.spans[name]] if name else np.full((1, 1), np.nan)
         if name and np.isfinite(values).all():
-            initial[rv] = values[0] if name in layout.matrices else layout.array(name, starts[0])
+            initial[rv] = layout.held(name, starts[0])
             is_free = model.rvs_to_transforms.get(rv) is None
             scatter.append(2 * values.std(axis=0) if is_free and len(values) > 1 else 0.5)
             continue

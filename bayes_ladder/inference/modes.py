@@ -16,8 +16,8 @@ from bayes_ladder.inference.solution import Solution
 from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
+from bayes_ladder.routes.conditional_modes import best_of_many, first_vector, widened_start
 from bayes_ladder.routes.guess import rough_guess
-from bayes_ladder.routes.laplace import best_of_many, first_vector, widened_start
 from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import Element, weights
 from bayes_ladder.stairs.record import Stair

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bayes_ladder.model.spreads import saturates
 from bayes_ladder.numerics.ranges import POSITIVE
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.routes.route import Route
@@ -33,12 +34,14 @@ class Objective:
         measure: bool,
     ) -> None:
         self.route, self.base, self.weight, self.measure = route, base, weight, measure
-        self.moving = np.array([place for place in moving if place not in route.absorbed], int)
+        self.moving = np.array(
+            [place for place in moving if place not in route.traits.absorbed], int
+        )
         bound = route.bound
         self.parts = [bound.layout.eta[place] for place in self.moving]
         #: The coordinate of each place in η that moves.
         self.place = {index: at for at, index in enumerate(self.moving.tolist())}
-        self.spreads = [spread for spread in route.spreads if spread.index in self.place]
+        self.spreads = [spread for spread in route.guide.spreads if spread.index in self.place]
         supports = np.array([bound.spec.supports[part.name] for part in self.parts]).reshape(-1, 2)
         self.space = Space(supports[:, 0], supports[:, 1], self._shear(supports))
         self.floor, self.ceiling = self._edges(supports)
@@ -70,11 +73,16 @@ class Objective:
         route, (floor, ceiling) = self.route, self.space.edges()
         for at, part in enumerate(self.parts):
             if part.name in route.bound.layout.matrices:
-                floor[at], ceiling[at] = np.log(route.least_slack), -np.log(route.least_slack)
+                floor[at], ceiling[at] = (
+                    np.log(route.traits.least_slack),
+                    -np.log(route.traits.least_slack),
+                )
             elif tuple(supports[at]) == POSITIVE:
-                floor[at] = max(floor[at], np.log(route.floor(self.moving[at]) + 1e-300))
-                if route.largest < np.inf and route.saturates(part):
-                    ceiling[at] = min(ceiling[at], np.log(route.largest))
+                floor[at] = max(floor[at], np.log(route.guide.floor(self.moving[at]) + 1e-300))
+                if route.traits.largest < np.inf and saturates(
+                    route.bound, route.guide.spreads, part
+                ):
+                    ceiling[at] = min(ceiling[at], np.log(route.traits.largest))
         return floor, ceiling
 
     def eta(self, x: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Stairs 1 and 2 for a conjugate pair, from each group's statistics alone."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -10,20 +9,16 @@ from scipy.special import expit, logit, xlog1py, xlogy
 
 from bayes_ladder.density.hyper_prior import HyperPrior
 from bayes_ladder.errors import FitError
-from bayes_ladder.expressions.tree import Const
 from bayes_ladder.inference.degenerate import boundary_note
 from bayes_ladder.inference.solution import Solution
+from bayes_ladder.model.spreads import direct
 from bayes_ladder.numerics import laws
 from bayes_ladder.numerics.optimise import Search
 from bayes_ladder.numerics.space import FAR, Space
 from bayes_ladder.routes.conjugate import Conjugate
 from bayes_ladder.routes.pairs import NormalPair
-from bayes_ladder.routes.route import HyperMap, direct
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import free_hypers, held_values
-
-# The mean and spread that make each conjugate prior flat in θ.
-_FLAT = {"NormalPair": (0.0, 1e100), "BetaPair": (0.5, 2.0), "GammaPair": (1e100, 1.0)}
 
 
 def has_closed_modes(route: Conjugate) -> bool:
@@ -35,15 +30,11 @@ class PairModes:
 
     def __init__(self, route: Conjugate, stair: Stair, steps: int) -> None:
         self.bound, self.stair, self.steps, self.pair = route.bound, stair, steps, route.pair
-        self.route = route = copy.copy(route)
+        self.route = route = route if stair.pools else route.without_population()
         self.held = held_values(self.bound, stair)
-        if not stair.pools:
-            route.inputs = HyperMap(
-                [*map(Const, _FLAT[type(self.pair).__name__]), route.exprs[2]], route.layout
-            )
         free = free_hypers(self.bound)
         #: The place of sigma in η, if it is estimated.
-        self.noise = route.layout.start(free[0]) if free else None
+        self.noise = route.bound.layout.start(free[0]) if free else None
         self.prior = HyperPrior(self.bound, free if stair.uses_hyper_priors else (), False)
         supports = np.array([self.bound.spec.supports[part.name] for part in free]).reshape(-1, 2)
         self.space = Space(*supports.T)
@@ -59,7 +50,7 @@ class PairModes:
         assert isinstance(self.pair, NormalPair)
         eta, slope = self.eta(x), self.space.expand(x)[1]
         mean, spread, sigma = self.route.inputs(eta)[0]
-        theta = self.route.centre(eta)[len(eta) :]
+        theta = self.route.theta.centre(eta)[len(eta) :]
         value, gradient = self.prior(eta)
         value += (
             self.pair.log_likelihood(theta, sigma) - np.square((theta - mean) / spread).sum() / 2
@@ -103,13 +94,13 @@ class PairModes:
         return self.eta(np.empty(0) if self.search is None else self.search.x)
 
     def solution(self) -> Solution:
-        eta, layout = self.best, self.route.layout
-        law = self.route.law(eta[None], self.route.everyone)
+        eta, layout = self.best, self.route.bound.layout
+        law = self.route.theta.law(eta[None], self.route.everyone)
         assert law is not None
         theta = peak(law) if law.index is None else peak(law)[law.index]
         silent = (self.pair.amount == 0) & (not self.stair.pools)
         on_edge = ((theta == law.lower) | (theta == law.upper)) & ~silent
-        notes = [boundary_note(self.bound, self.route.theta, on_edge)] if on_edge.any() else []
+        notes = [boundary_note(self.bound, self.route.part, on_edge)] if on_edge.any() else []
         limits = {}
         if self.search is not None and self.search.pinned[0]:
             limits[self.noise or 0] = self.space.limit(0, self.search.pinned[0])
@@ -132,7 +123,7 @@ class PairModes:
     def audited(self, solution: Solution, find_map: Callable[[np.ndarray], np.ndarray]) -> Solution:
         """Let PyMC's optimiser go on from the answer. It should find nowhere to go."""
         count = len(self.held)
-        law = self.route.law(self.best[None], self.route.everyone)
+        law = self.route.theta.law(self.best[None], self.route.everyone)
         if law is None or np.isnan(solution.vector[count:]).any():
             return solution
         sd = np.sqrt(law.variance[0] if law.index is None else law.variance[0, law.index])

@@ -11,8 +11,7 @@ from bayes_ladder.inference.pair_modes import PairModes, has_closed_modes
 from bayes_ladder.inference.separation import Separation, find_separation
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.routes.choose import EXACT, Routes
-from bayes_ladder.routes.conjugate import Conjugate
+from bayes_ladder.routes.choose import Routes
 from bayes_ladder.routes.route import Route
 from bayes_ladder.stairs.record import ML, Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers
@@ -35,7 +34,7 @@ class Problem:
                 self.routes.get(marginal)
             return None
         if stair.samples and marginal in ("auto", "none"):
-            return self.routes.first(EXACT) if marginal == "auto" else None
+            return self.routes.closed if marginal == "auto" else None
         return self.routes.get(marginal)
 
     def separation(self, stair: Stair) -> Separation | None:
@@ -82,8 +81,8 @@ class Problem:
 
     def modes(self, stair: Stair, steps: int = Options.max_iterations) -> Any:
         if stair not in self._modes:
-            route = self.routes.attempt("conjugate")
-            if isinstance(route, Conjugate) and has_closed_modes(route):
+            route = self.routes.conjugate
+            if route is not None and has_closed_modes(route):
                 self._modes[stair] = PairModes(route, stair, steps)
             else:
                 from bayes_ladder.inference.modes import JointModes
@@ -97,8 +96,8 @@ class Problem:
 
         It comes as `towards_limits` gives it.
         """
-        route, layout = self.routes.attempt("conjugate"), self.bound.layout
-        if isinstance(route, Conjugate):
+        route, layout = self.routes.conjugate, self.bound.layout
+        if route is not None:
             theta = np.where(route.pair.amount > 0, route.pair.raw, np.nan)
             return np.append(np.full(layout.n_eta, np.nan), theta)[None]
         try:

@@ -22,7 +22,8 @@ from bayes_ladder.density.hyper_prior import HyperPrior, lkj_terms
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.families.distributions import distribution
 from bayes_ladder.model.bound import Bound
-from bayes_ladder.routes.route import Route, Spread
+from bayes_ladder.model.spreads import Spread
+from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element, weights
 from bayes_ladder.stairs.roles import evidence_hypers
 
@@ -34,10 +35,10 @@ class Reference:
     """A log density over η, up to a constant. `eta` is where sampling variances are taken."""
 
     def __init__(self, route: Route, eta: np.ndarray) -> None:
-        bound, layout = route.bound, route.layout
+        bound, layout = route.bound, route.bound.layout
         self.blocks = list(_block_weights(route, eta))
         settled = {place for block in self.blocks for place in block.places.all.tolist()}
-        spreads = [spread for spread in route.spreads if spread.index not in settled]
+        spreads = [spread for spread in route.guide.spreads if spread.index not in settled]
         self.spreads = _SpreadWeight(route, eta, spreads)
         settled |= self.spreads.places
         rest = [part for part in evidence_hypers(bound) if layout.start(part) not in settled]
@@ -46,7 +47,7 @@ class Reference:
         plain = _locations(bound) | _noises(bound)
         logarithmic = [part for part in rest if _is_scale(bound, part, plain)]
         self.logarithmic = np.array(list(map(layout.start, logarithmic)), int)
-        flat = plain | {*logarithmic, *(layout.eta[place] for place in route.absorbed)}
+        flat = plain | {*logarithmic, *(layout.eta[place] for place in route.traits.absorbed)}
         self.prior = HyperPrior(bound, [p for p in rest if p not in flat], as_partials=True)
 
     def _flat_parts(self, etas: np.ndarray) -> np.ndarray:
@@ -76,7 +77,9 @@ class _SpreadWeight:
         self.power = np.array([spread.power for spread in spreads])
         self.log_noise = np.log([_sampling_variance(route, eta, spread) for spread in spreads])
         pairs = [spread for spread in spreads if spread.partner is not None]
-        betas = [(s.index, s.partner) for s in pairs if priors[s.members[0]].name == "Beta"]
+        betas = [
+            (s.index, s.partner) for s in pairs if priors[s.members[0]].family.spread_saturates
+        ]
         self.first_shapes, self.second_shapes = np.array(betas, int).reshape(-1, 2).T
         self.places = {*self.at.tolist(), *(spread.partner or 0 for spread in pairs)}
         self._places = np.array(sorted(self.places), int)
@@ -109,13 +112,13 @@ class _SpreadWeight:
 
 def _sampling_variance(route: Route, eta: np.ndarray, spread: Spread) -> float:
     members = spread.members[:_MOST_MEMBERS]
-    return float(np.median([route.sampling_variance(eta, member) for member in members]))
+    return float(np.median([route.theta.sampling_variance(eta, member) for member in members]))
 
 
 def _block_weights(route: Route, eta: np.ndarray) -> Iterator[InformationWeight]:
     """A typical group has the mean group's kind of information, and the median amount of it."""
     for places in free_covariances(route.bound).values():
-        own = route.own_information(eta, places.members)
+        own = route.theta.own_information(eta, places.members)
         mean = own.mean(axis=0)
         with contextlib.suppress(np.linalg.LinAlgError):  # some effect meets no row
             amounts = np.einsum("ab,cab->c", np.linalg.inv(mean), own) / len(mean)

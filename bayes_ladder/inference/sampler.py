@@ -16,9 +16,10 @@ from bayes_ladder.inference.separation import refuse_separation
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.internals.nutpie import from_density, gathered, raw_trace
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.spreads import spreads_of
 from bayes_ladder.numerics.threads import one_blas_thread
 from bayes_ladder.progress import progress
-from bayes_ladder.routes.route import Route, spreads_of
+from bayes_ladder.routes.route import Route
 from bayes_ladder.stairs.record import BAYES
 
 _STATS = ("diverging", "energy", "depth", "n_steps", "step_size", "logp", "mean_tree_accept")
@@ -140,15 +141,17 @@ def sample_marginal(route: Route, options: Options) -> Solution:
         xs, stats = with_smaller_steps(
             _whitened(average, options),
             options,
-            0.0 if route.work < budgets.TRIVIAL_EVALUATION else MOST_DIVERGENT / 5,
+            0.0
+            if route.traits.cost.evaluation < budgets.TRIVIAL_EVALUATION
+            else MOST_DIVERGENT / 5,
         )
     else:
         notes.append("No Hyper needs sampling, so the draws are exact and independent.")
     etas = average.etas(xs)
     vector = np.append(
-        etas.mean(axis=(0, 1)), np.full(route.layout.size - route.layout.n_eta, np.nan)
+        etas.mean(axis=(0, 1)), np.full(route.bound.layout.size - route.bound.layout.n_eta, np.nan)
     )
-    vector[list(average.route.absorbed)] = np.nan
+    vector[list(average.route.traits.absorbed)] = np.nan
     return diagnosed_solution(route.name, vector, etas, xs, size, stats, notes)
 
 
@@ -168,17 +171,16 @@ def _whitened(average: Average, options: Options) -> Callable[[float], tuple[np.
 
     def run(accept: float) -> tuple[np.ndarray, Stats]:
         # Threads only queue for the interpreter unless the kernels, which release it, dominate.
-        threads = options.cores or (
-            None
-            if objective.route.name == "gaussian"
-            and objective.route.work > budgets.INTERPRETED_EVALUATION
-            else 1
+        traits = objective.route.traits
+        gains = (
+            traits.releases_the_interpreter
+            and traits.cost.evaluation > budgets.INTERPRETED_EVALUATION
         )
-        threads = threads if objective.route.name in ("conjugate", "gaussian") else 1
+        threads = (options.cores or (None if gains else 1)) if traits.is_closed else 1
         settings = dataclasses.replace(options, cores=threads)
         with (
             one_blas_thread()
-            if threads != 1 or objective.route.work < budgets.CHEAP_EVALUATION
+            if threads != 1 or objective.route.traits.cost.evaluation < budgets.CHEAP_EVALUATION
             else nullcontext()
         ):
             (z,), stats = run_nuts(

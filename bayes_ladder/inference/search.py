@@ -20,7 +20,9 @@ def _begin(objective: Objective, x: np.ndarray, steps: int) -> Search:
     search = Search(objective, x, objective.floor, objective.ceiling, steps, _NEARLY_THERE)
     if not search.is_finite:
         return search
-    information = objective.route.information(objective.eta(search.x), objective.tangents(search.x))
+    information = objective.route.guide.information(
+        objective.eta(search.x), objective.tangents(search.x)
+    )
     try:
         if information is None or not (np.diag(information) > 0).all():
             raise np.linalg.LinAlgError
@@ -34,7 +36,7 @@ def _begin(objective: Objective, x: np.ndarray, steps: int) -> Search:
 
 def _finish(objective: Objective, search: Search, handover: Handover | None = None) -> Search:
     """Carry a search to its top, and leave it with a measured curvature."""
-    is_cheap = objective.route.work < budgets.CHEAP_EVALUATION
+    is_cheap = objective.route.traits.cost.evaluation < budgets.CHEAP_EVALUATION
     search.ascend()
     if not is_cheap:
         measure_spreads(search)
@@ -43,7 +45,7 @@ def _finish(objective: Objective, search: Search, handover: Handover | None = No
     search.tolerance = 1e-13 if is_cheap else 2e-7
     search.finish(objective.resting, is_cheap)
     search = _past_singularities(objective, search, is_cheap)
-    while objective.route.refine(objective.eta(search.x)):
+    while objective.route.guide.refine(objective.eta(search.x)):
         search.value, search.gradient = objective(search.x)
         search.finish(objective.resting, False)
     return search
@@ -57,7 +59,7 @@ def _past_singularities(objective: Objective, search: Search, is_cheap: bool) ->
     is_doubtful = is_loose or not search.converged
     if not (inside and is_doubtful) or objective.measure or search.steps_left <= 0:
         return search
-    x = objective.coordinates(objective.route.starts()[0])
+    x = objective.coordinates(objective.route.guide.starts()[0])
     rival = chart.climb(_begin(objective, x, search.steps_left))
     rival.tolerance = search.tolerance
     rival.finish(objective.resting, is_cheap)
@@ -74,13 +76,13 @@ def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> li
     loose = (np.diag(search.covariance) > 0.1) | ~search.active
     uneven = like is not None and known_error(like) is not None
     if (
-        objective.route.work > budgets.CHEAP_EVALUATION
+        objective.route.traits.cost.evaluation > budgets.CHEAP_EVALUATION
         or objective.measure
         or not (uneven or (loose & objective.is_spread).any())
     ):
         return []
-    if objective.route.name == "conjugate" and objective.weight is None:
-        return []  # its own starts come from a scan
+    if objective.route.guide.starts_cover_all_peaks and objective.weight is None:
+        return []
     return (
         [start + shift * objective.is_spread for shift in (-3.5, 2.5)]
         if objective.is_spread.any()
@@ -95,7 +97,7 @@ def maximise(
     starts: list[np.ndarray] | None = None,
 ) -> Search:
     """`handover` is called once, when the first search is near its top."""
-    points = [objective.coordinates(eta) for eta in starts or objective.route.starts()]
+    points = [objective.coordinates(eta) for eta in starts or objective.route.guide.starts()]
     with np.errstate(all="ignore"):
         searches = [search for x in points if (search := _begin(objective, x, steps)).is_finite]
         if not searches:

@@ -40,7 +40,7 @@ def _on_other_rows(
         rest = problem.unseparated(stair).routes.get(route.name)
         return evidence.solve(rest, stair, options.max_iterations, None, found.held)
     layout = problem.bound.layout
-    vector = np.append(route.starts()[0], np.zeros(layout.size - layout.n_eta))
+    vector = np.append(route.guide.starts()[0], np.zeros(layout.size - layout.n_eta))
     unknown = dict.fromkeys(range(layout.n_eta), np.nan)
     note = "Every row is predicted perfectly, so nothing else can be estimated."
     return Solution(stair, route.name, vector, notes=(note,), limits=unknown, log_evidence=0.0)
@@ -71,7 +71,7 @@ def _sample(problem: Problem, stair: Stair, options: Options, reusable: bool) ->
         sampler.cautions(problem.bound)
         return sample_joint(problem.emit(stair, None, reusable), problem.pilot.vectors, options)
     solution = sampler.sample_marginal(route, options)
-    if route.exact:
+    if route.traits.exact:
         return solution
     note = "These are draws from Laplace's approximation to the marginal, as asked."
     return replace(solution, notes=(*solution.notes, note))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -40,6 +39,11 @@ class Precision:
         matrix[..., self.rows, self.columns] = matrix[..., self.columns, self.rows] = entries
         return matrix
 
+    def draw(self, entries: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """From N(0, Q⁻¹), for each set of entries. With Q = L L′, that is the u of L′ u = z."""
+        factors = np.linalg.cholesky(self.dense(entries))
+        return np.linalg.solve(factors.mT, rng.standard_normal((*factors.shape[:-1], 1)))[..., 0]
+
 
 class Latent(ABC):
     """Scalars of one grouping that share a joint prior. Different latents are independent, given
@@ -67,7 +71,3 @@ class Latent(ABC):
 
         A member stands for its own score. Scores have the `precision`, or are independent.
         """
-
-    def scores(self, entries: np.ndarray | None, shape: tuple[int, int], rng: Any) -> np.ndarray:
-        """One member's standard scores by (vector, level), given the precision's `entries`."""
-        return rng.standard_normal(shape)

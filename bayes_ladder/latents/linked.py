@@ -6,7 +6,7 @@ A `Structure` supplies Q. Defining one is all that a new kind of effect needs.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -61,9 +61,3 @@ class Linked(Latent):
 
     def noise(self, part: Element) -> Expr:
         return part
-
-    def scores(self, entries: np.ndarray | None, shape: tuple[int, int], rng: Any) -> np.ndarray:
-        """With Q = L L′, the solution of L′ u = z has the covariance Q⁻¹."""
-        assert entries is not None
-        factors = np.linalg.cholesky(self.precision.dense(entries))
-        return np.linalg.solve(factors.mT, rng.standard_normal((*shape, 1)))[..., 0]

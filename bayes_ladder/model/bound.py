@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayes_ladder.errors import DataError, SpecError, warn
-from bayes_ladder.expressions.tree import Col, Expr, Is, Matrix, number, total
+from bayes_ladder.errors import DataError, SpecError, listed, warn
+from bayes_ladder.expressions.tree import Col, Expr, Is, Matrix, number
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.families.normal import normal
+from bayes_ladder.latents.linked import Structure
 from bayes_ladder.model.coordinates import Coordinates
 from bayes_ladder.model.design.default_priors import Scales, settle_priors
 from bayes_ladder.model.design.redundancy import dropped_notes, without_redundancy
@@ -23,6 +23,7 @@ from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs, wi
 from bayes_ladder.model.rules import enforce, finite_rules, rules, silence
 from bayes_ladder.spec.algebra import Element, Link, NotScalar, link_of, scalar, scalars, weights
 from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.table import Labels, Table, cells
 
@@ -77,8 +78,11 @@ class Bound:
             return ONE_ROW
         if by not in self._level_frames:
             rows = self.everything.take(self.layout.groupings[by].first_rows())
-            table = Table(rows.size, rows.table.numbers, rows.table.labels)
-            self._level_frames[by] = Frame(table, rows.codes)
+            numbers, levels = rows.table.numbers, np.arange(rows.size)
+            if (is_empty := rows.codes[by] != levels).any():  # a structure's levels without rows
+                numbers = {key: np.where(is_empty, np.nan, x) for key, x in numbers.items()}
+            table = Table(rows.size, numbers, rows.table.labels)
+            self._level_frames[by] = Frame(table, rows.codes | {by: levels})
         return self._level_frames[by]
 
     def is_within(self, inner: By, outer: By) -> bool:
@@ -107,17 +111,10 @@ class Bound:
 
     @cached_property
     def chained_priors(self) -> dict[Element, Distribution]:
-        """The same, with each correlated effect given those before it."""
-        found = dict(self.priors)
-        for block in self.layout.correlated:
-            scores: list[Expr] = []
-            for member, row in zip(block.members, block.factor()):
-                mean, spread = self.priors[member].usual.values()
-                if scores:
-                    mean = mean + spread * total(a * b for a, b in zip(row, scores))
-                    spread = spread * row[-1]
-                found[member] = normal(mean, spread)
-                scores.append((member - mean) / spread)
+        """Each scalar's prior given the scalars before it. Linked effects have none."""
+        found = {part: prior for part, prior in self.priors.items() if not part.is_param}
+        for latent in dict.fromkeys(self.layout.latents.values()):
+            found |= latent.conditional(self.priors)
         return found
 
     def _split_prior(self, variable: Variable) -> list[Distribution]:
@@ -236,7 +233,23 @@ def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool =
 
 def groupings_of(spec: Spec, table: Table) -> dict[By, Labels]:
     groupings = dict.fromkeys(param.by for param in spec.params if param.by)
-    return {by: cells([table.labels[name] for name in by], by) for by in groupings}
+    found = {by: cells([table.labels[name] for name in by], by) for by in groupings}
+    for param in spec.params:
+        if isinstance(param.structure, Structure):
+            found[param.by] = _with_levels(found[param.by], param.structure, param.name)
+    return found
+
+
+def _with_levels(seen: Labels, structure: Structure, name: str) -> Labels:
+    """A structure may order the levels, and may have some that no row has."""
+    levels = structure.levels(seen.levels).set_names(seen.levels.names)
+    places = locate(levels, seen.levels)
+    if (places < 0).any():
+        raise DataError(
+            f"The structure of {name!r} has no level {listed(seen.levels[places < 0].tolist())}. "
+            "Add it there, or leave its rows out."
+        )
+    return replace(seen, codes=np.append(places, -1)[seen.codes], levels=levels)
 
 
 def assemble(

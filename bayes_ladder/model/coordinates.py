@@ -11,7 +11,8 @@ import numpy as np
 from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Const, Expr, call, total, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.model.layout import Correlated, Layout, correlation_factor, partial_correlations
+from bayes_ladder.latents.correlated import Correlated, correlation_factor, partial_correlations
+from bayes_ladder.model.layout import Layout
 from bayes_ladder.spec.algebra import Element, element, fold
 
 

@@ -1,7 +1,6 @@
 """Where each scalar of a model lives in one flat vector: η first, then θ."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,59 +8,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Const, Expr, call, number, product
+from bayes_ladder.expressions.tree import Const, Expr, number
+from bayes_ladder.latents.correlated import Correlated, correlation_matrix, partial_correlations
+from bayes_ladder.latents.independent import Independent
+from bayes_ladder.latents.latent import Latent
+from bayes_ladder.latents.linked import Linked
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
 from bayes_ladder.spec.nodes import Param, Spec, Variable
 from bayes_ladder.tables.table import Labels
-
-
-@dataclass(frozen=True)
-class Correlated:
-    """Effects that are jointly normal within each group.
-
-    Their correlation matrix is held as canonical partial correlations, row by row below the
-    diagonal. Each is free in [−1, 1], so a singular matrix is an ordinary bound.
-    """
-
-    members: tuple[Element, ...]
-    names: tuple[str, ...]
-    partials: tuple[Expr, ...]
-
-    def factor(self) -> list[list[Expr]]:
-        """The rows of the correlation matrix's Cholesky factor."""
-        rows, partials = [], iter(self.partials)
-        for size in range(len(self.members)):
-            row: list[Expr] = []
-            remaining: list[Expr] = []
-            for _ in range(size):
-                partial = next(partials)
-                row.append(product([partial, *remaining]))
-                remaining.append(call("sqrt", (1 - partial) * (1 + partial)))
-            rows.append([*row, product(remaining)])
-        return rows
-
-
-def correlation_factor(partials: np.ndarray, size: int) -> np.ndarray:
-    """The Cholesky factor of a correlation matrix, from partial correlations on the last axis."""
-    matrix = np.zeros((*partials.shape[:-1], size, size)) + np.eye(size)
-    matrix[(..., *np.tril_indices(size, -1))] = partials
-    remaining = np.cumprod(np.sqrt((1 - matrix) * (1 + matrix)), axis=-1)
-    matrix[..., 1:] *= remaining[..., :-1]
-    return matrix
-
-
-def correlation_matrix(partials: np.ndarray, size: int) -> np.ndarray:
-    factor = correlation_factor(partials, size)
-    return np.where(np.eye(size), 1.0, np.clip(factor @ factor.mT, -1, 1))
-
-
-def partial_correlations(factor: np.ndarray) -> np.ndarray:
-    """From any lower-triangular factor of a covariance matrix; 0 where one has no bearing."""
-    remaining = np.sqrt(np.cumsum(factor[..., ::-1] ** 2, axis=-1))[..., ::-1]
-    below = (..., *np.tril_indices(factor.shape[-1], -1))
-    return factor[below] / np.where(remaining[below] == 0, 1.0, remaining[below])
 
 
 class Layout:
@@ -101,6 +57,20 @@ class Layout:
     def theta(self) -> list[Element]:
         return self.elements(*self.spec.params)
 
+    @cached_property
+    def latents(self) -> dict[Element, Latent]:
+        """The latent that each scalar of θ belongs to."""
+        found: dict[Element, Latent] = {part: Independent((part,)) for part in self.theta}
+        found |= {member: block for block in self.correlated for member in block.members}
+        for param in self.spec.params:
+            for part in self.elements(param) if param.structure is not None else ():
+                found[part] = Linked.of(part, param.structure, self.groupings[part.by].levels)
+        return found
+
+    def is_linked(self, part: Element) -> bool:
+        """Whether the levels of a scalar depend on each other."""
+        return part.is_param and self.latents[part].precision is not None
+
     def start(self, part: Element) -> int:
         return self.spans[part.name].start + part.index
 
@@ -112,7 +82,7 @@ class Layout:
         """Where the element lives for each row, or the one place if it is ungrouped."""
         if not part.by:
             return self.start(part)
-        return frame.codes[part.by] * self.widths[part.name] + self.start(part)
+        return frame.codes[part.at or part.by] * self.widths[part.name] + self.start(part)
 
     def name(self, part: Element) -> str:
         if part.name in self.matrices:
@@ -130,6 +100,10 @@ class Layout:
         return flat.reshape(
             (*values.shape[:-1], *((self.levels(by),) if by else ()), *variable.lengths)
         )
+
+    def held(self, name: str, values: np.ndarray) -> np.ndarray:
+        """The same, but a correlation matrix stays as its partial correlations."""
+        return values[..., self.spans[name]] if name in self.matrices else self.array(name, values)
 
     @cached_property
     def names(self) -> dict[Any, str]:

@@ -79,8 +79,9 @@ class Tensors:
                 if by
                 else value.ravel()[expr.index]
             )
-        if by and by != self.own:
-            value = value[self.constant(self.frame.codes[by])]
+        codes = getattr(expr, "at", ()) or by
+        if by and codes != self.own:
+            value = value[self.constant(self.frame.codes[codes])]
         return value, bool(by)
 
     @staticmethod

@@ -102,7 +102,7 @@ class Values:
         if prior is None or not prior.family.proper:
             raise SpecError(
                 f"{part.name!r} has no population to draw an unseen group from. Give it a proper "
-                "prior, or keep to the groups that were fitted."
+                "prior of independent levels, or keep to the groups that were fitted."
             )
         codes = self.frame.codes[part.by]
         chances = (

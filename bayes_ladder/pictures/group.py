@@ -103,7 +103,7 @@ def _curves(
     lower, upper = bound.spec.supports[part.name]
     grid = grid[(grid > lower) & (grid < upper)]
     x = level(grid)
-    if None in bound.likelihoods or part not in bound.priors:
+    if None in bound.likelihoods or part not in bound.chained_priors:
         raise SpecError(
             "This model cannot be taken apart group by group. Use plot.stairs or plot.shrinkage."
         )

@@ -53,7 +53,9 @@ def _series(fit: Fit, name: str) -> dict[str, np.ndarray]:
     grouped = bool(getattr(found.variable, "by", ()))
     rows = representative(fit.groups(name), _GROUPS) if grouped else np.arange(len(found.index))
     positions = span.start + rows
-    absorbed = isinstance(fit.posterior, Conditional) and span.start in fit.posterior.route.absorbed
+    absorbed = (
+        isinstance(fit.posterior, Conditional) and span.start in fit.posterior.route.traits.absorbed
+    )
     if name in layout.matrices:  # held as partial correlations
         etas = fit.joint_draws(slice(layout.n_eta)) if sampled is None else sampled
         vectors = etas[..., : layout.n_eta].reshape(-1, layout.n_eta)

@@ -15,12 +15,13 @@ from bayes_ladder.inference.search import maximise
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.design.standardise import with_last
 from bayes_ladder.model.layout import Layout
+from bayes_ladder.model.spreads import spreads_of
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.pictures import style
 from bayes_ladder.pictures.style import INK, RED, short
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
-from bayes_ladder.routes.route import Route, spreads_of
+from bayes_ladder.routes.route import Route
 from bayes_ladder.stairs.record import BAYES, ML2, STAIRS
 
 _DEPTH = 6.0
@@ -60,7 +61,7 @@ def evidence(ladder: Ladder, name: str | None = None, *, ax: Axes | None = None)
     route = Problem(bound).routes.get("auto" if first.route == "none" else first.route)
     points = np.clip(marks[:, 0], low, high)
     even = (np.geomspace if logarithmic else np.linspace)(
-        low, high, 41 if route.work < budgets.CHEAP_EVALUATION else 13
+        low, high, 41 if route.traits.cost.evaluation < budgets.CHEAP_EVALUATION else 13
     )
     grid = np.union1d(even, points[np.isfinite(points)])
     heights = profile(route, first.eta, spread.index, grid)
@@ -112,10 +113,10 @@ def _window(marks: np.ndarray, logarithmic: bool) -> tuple[float, float]:
 def profile(route: Route, start: np.ndarray, index: int, grid: np.ndarray) -> np.ndarray:
     """The highest log evidence with one Hyper held at each value; NaN where none is found."""
     others = [place for place in objective_of(route, ML2).moving.tolist() if place != index]
-    heights, guess = np.full(len(grid), np.nan), route.starts()[0]
+    heights, guess = np.full(len(grid), np.nan), route.guide.starts()[0]
     for at, value in enumerate(grid):
         eta = start.copy()
-        eta[index] = max(value, TINY, route.floor(index))
+        eta[index] = max(value, TINY, route.guide.floor(index))
         if not others:
             heights[at] = route.evaluate(eta)[0]
             continue

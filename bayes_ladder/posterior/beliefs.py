@@ -15,8 +15,7 @@ from bayes_ladder.model.values import Chance, Quantity, Values
 from bayes_ladder.numerics.normal_rules import stratified
 from bayes_ladder.numerics.space import Space
 from bayes_ladder.posterior.marginal import Marginal, Mixture, Sample
-from bayes_ladder.routes.conjugate import Conjugate
-from bayes_ladder.routes.route import Route
+from bayes_ladder.routes.route import IndependentGroups, Route
 from bayes_ladder.spec.algebra import Element
 
 Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -134,20 +133,22 @@ class Conditional(Posterior):
         """Conjugate groups are independent given η, so a few of very many are drawn alone."""
         places = np.arange(self.layout.size)[positions]
         if (
-            not isinstance(self.route, Conjugate)
+            not isinstance(self.route.theta, IndependentGroups)
             or (self.layout.size - len(places)) * count < 5 * budgets.BATCH_VALUES
         ):
             return super().chosen(count, rng, positions)
         etas, is_eta = self.etas(count, rng), places < self.layout.n_eta
         draws = np.empty((count, len(places)))
         draws[:, is_eta] = etas[:, places[is_eta]]
-        draws[:, ~is_eta] = self.route.draw_groups(etas, rng, places[~is_eta] - self.layout.n_eta)
+        draws[:, ~is_eta] = self.route.theta.draw_groups(
+            etas, rng, places[~is_eta] - self.layout.n_eta
+        )
         return iter([draws])
 
     def _draw(self, etas: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
         for rows in self._slices(len(etas)):
             with np.errstate(all="ignore"):
-                batch = self.route.draw(etas[rows], rng)
+                batch = self.route.theta.draw(etas[rows], rng)
             yield batch
 
     @cached_property
@@ -158,7 +159,7 @@ class Conditional(Posterior):
     def is_of_eta(self, quantity: Quantity) -> bool:
         parts = [part for part in walk(quantity.expr) if isinstance(part, Element)]
         return all(
-            not p.is_param and self.layout.start(p) not in self.route.absorbed for p in parts
+            not p.is_param and self.layout.start(p) not in self.route.traits.absorbed for p in parts
         )
 
     def closed_forms(self, quantities: list[Quantity]) -> list[Marginal | None]:
@@ -171,16 +172,18 @@ class Conditional(Posterior):
             )
         if others:
             etas, weights = self.nodes
-            for at, law in zip(others, self.route.laws(etas, [quantities[at] for at in others])):
+            for at, law in zip(
+                others, self.route.theta.laws(etas, [quantities[at] for at in others])
+            ):
                 found[at] = None if law is None else Mixture(law, weights)
         return found
 
     def means(self) -> np.ndarray:
         """The posterior mean of the whole vector."""
-        if self.route.name not in ("conjugate", "gaussian"):
+        if not self.route.traits.is_closed:
             return self.sample.mean(axis=0)
         with np.errstate(all="ignore"):
-            terms = (weight * self.route.centre(eta) for eta, weight in zip(*self.nodes))
+            terms = (weight * self.route.theta.centre(eta) for eta, weight in zip(*self.nodes))
             return sum(terms, np.zeros(self.layout.size))
 
 
@@ -198,7 +201,7 @@ class Frozen(Conditional):
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         etas, weights = self.cloud
-        if count * self.route.draw_work > budgets.DRAWING:
+        if count * self.route.traits.cost.draw > budgets.DRAWING:
             return super().etas(count, rng)
         return resample(
             etas, np.full(len(etas), 1 / len(etas)) if weights is None else weights, count, rng
@@ -230,7 +233,9 @@ class Averaged(Conditional):
 
     def etas(self, count: int, rng: np.random.Generator) -> np.ndarray:
         cloud = self.average.cloud
-        distinct = 2 ** int(np.log2(np.clip(budgets.DRAWING / self.route.draw_work, 64, 2**15)))
+        distinct = 2 ** int(
+            np.log2(np.clip(budgets.DRAWING / self.route.traits.cost.draw, 64, 2**15))
+        )
         weights = cloud.weights[:distinct]
         return resample(cloud.etas[:distinct], weights / weights.sum(), count, rng)
 
@@ -276,10 +281,10 @@ def thinned(route: Route, etas: np.ndarray, affordable: float) -> tuple[np.ndarr
     )
     if count in (1, len(etas)):
         return etas[:count], np.full(count, 1 / count)
-    supports = [route.bound.spec.supports[route.layout.eta[place].name] for place in moving]
+    supports = [route.bound.spec.supports[route.bound.layout.eta[place].name] for place in moving]
     space = Space(*np.array(supports).T)
     points = space.free(etas[:, moving])
-    leading = etas[:, route.spreads[0].index if route.spreads else moving[0]]
+    leading = etas[:, route.guide.spreads[0].index if route.guide.spreads else moving[0]]
     chosen = np.argsort(leading)[spaced(len(etas), count) + len(etas) // (2 * count)]
     (scores, own), (_, wanted) = (
         np.linalg.qr(x - x.mean(axis=0)) for x in (points[chosen], points)

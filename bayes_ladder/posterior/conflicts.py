@@ -15,7 +15,7 @@ from bayes_ladder.inference.objective import Objective
 from bayes_ladder.inference.search import maximise
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.layout import Layout
-from bayes_ladder.routes.choose import EXACT, Routes
+from bayes_ladder.routes.choose import Routes
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import Hyper, Param, variables_in
@@ -35,10 +35,9 @@ def overruling_priors(routes: Routes, stair: Stair, vector: np.ndarray) -> tuple
     try:
         with np.errstate(all="ignore"):
             relaxed = _as_hypers(bound, names)
-            route = (routes if relaxed is bound else Routes(relaxed)).first((*EXACT, "laplace"))
-            assert route is not None
+            route = (routes if relaxed is bound else Routes(relaxed)).quickest
             estimate = vector[[bound.layout.start(part) for part in relaxed.layout.eta]]
-            return _notes(route.fresh(), names, estimate)
+            return _notes(route.copy(), names, estimate)
     except LadderError:
         return ()  # the data alone have no answer, so the priors contradict nothing
 
@@ -75,7 +74,7 @@ def _as_hypers(bound: Bound, names: list[str]) -> Bound:
 
 
 def _notes(route: Route, names: list[str], estimate: np.ndarray) -> tuple[str, ...]:
-    objective, layout = objective_of(route, ML2), route.layout
+    objective, layout = objective_of(route, ML2), route.bound.layout
     if not objective.parts:
         return ()
     search = maximise(objective)

@@ -30,8 +30,7 @@ from bayes_ladder.posterior.pair_profiles import PairProfile
 from bayes_ladder.posterior.profiles import JointProfile
 from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.progress import progress
-from bayes_ladder.routes.choose import EXACT
-from bayes_ladder.routes.route import Route
+from bayes_ladder.routes.route import Coefficients, Route, Traits
 from bayes_ladder.spec.algebra import Element, is_linear
 from bayes_ladder.spec.nodes import Spec
 from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers
@@ -91,17 +90,21 @@ class Estimate:
         integrates = self.route != "none" and not self.step.maximises_theta
         return self.problem.routes.get(self.route) if integrates else None
 
+    @property
+    def traits(self) -> Traits | None:
+        return None if self.integrator is None else self.integrator.traits
+
     @cached_property
     def posterior(self) -> Posterior:
         solution, route = self.solution, self.integrator
         if self.step.maximises_theta:
             return self._profile()
         if solution.nodes is not None and route is not None:
-            return Frozen(route.fresh(), solution)
+            return Frozen(route.copy(), solution)
         if solution.draws is not None:
             if route is None:
                 return Sampled(self.bound, solution.draws)
-            return Collapsed(route.collapsed(flat=False), solution.draws)
+            return Collapsed(route.copy(Coefficients.WITH_PRIORS), solution.draws)
         assert route is not None
         with progress("Averaging over η"), np.errstate(all="ignore"):
             if self.finite_problem is not self.problem:  # the likelihood alone is improper
@@ -120,20 +123,21 @@ class Estimate:
         if self.step.maximises_theta:
             return self.posterior
         route = self.finite_problem.routes.get(self.route if self.integrator else "auto")
-        return Conditional(route.fresh(), self.eta[None], np.ones(1))
+        return Conditional(route.copy(), self.eta[None], np.ones(1))
 
     @cached_property
     def given_spreads(self) -> Posterior:
         """Coefficients given the estimated spreads, on the route that can integrate them."""
         if self.step.maximises_theta:
             return self.posterior
-        if self.route != "gaussian" or self.integrator is None:
+        if self.integrator is None or not self.integrator.traits.integrates_coefficients:
             raise SpecError(
                 "summary(plug_in=True) needs the gaussian route. Leave it out, or force that route."
             )
-        return Conditional(
-            self.integrator.collapsed(self.step.maximises_evidence), self.eta[None], np.ones(1)
+        coefficients = (
+            Coefficients.WITH_PRIORS if self.step.uses_hyper_priors else Coefficients.FLAT
         )
+        return Conditional(self.integrator.copy(coefficients), self.eta[None], np.ones(1))
 
     @cached_property
     def vector(self) -> np.ndarray:
@@ -247,7 +251,7 @@ class Estimate:
         if self.step.maximises_theta:
             return found
         posterior = self.posterior if self.step.samples else None
-        has_means = self.step.samples or self.route in EXACT
+        has_means = self.step.samples or (self.traits and self.traits.is_closed)
         curved = [at for at, q in enumerate(quantities) if not (has_means and is_linear(q.expr))]
         if curved and self.solution.log_evidence != 0:  # a certain outcome leaves θ on an edge
             marginals = (posterior or self.plugged_in).marginals([quantities[at] for at in curved])

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import FitError, listed
+from bayes_ladder.inference.solution import exactly
 from bayes_ladder.posterior.printing import Block, figure
 from bayes_ladder.posterior.tabulated import Tabulated
+from bayes_ladder.routes.pairs import GammaPair, NormalPair
 from bayes_ladder.spec.nodes import Hyper
 
 _SHOWN = 10
@@ -93,31 +93,20 @@ def fit_blocks(fit: Tabulated) -> list[Block]:
 
 def pseudo_data(fit: Tabulated) -> list[str]:
     """A conjugate prior, as the data that it is worth."""
-    route: Any = (
-        fit.problem.routes.attempt("conjugate")
-        if fit.route == "conjugate" and fit.step.pools
-        else None
-    )
-    if route is None:
+    route = fit.problem.routes.conjugate
+    if route is None or fit.route != route.name or not fit.step.pools:
         return []
     mean, spread, sigma = route.inputs(np.nan_to_num(fit.eta, nan=1.0))[0]
-    like = fit.bound.likelihoods[0]
-    assert like is not None
-    if like.name == "Normal":
+    if isinstance(route.pair, NormalPair):
         rows = route.pair.amount.sum() / max(route.pair.rows, 1)
-        worth, unit = (
-            (sigma / spread) ** 2 / (rows or 1.0),
-            f"typical rows with a mean of {figure(mean, spread)}",
-        )
-    elif like.name == "Poisson":
+        worth = (sigma / spread) ** 2 / (rows or 1.0)
+        unit = f"typical rows with a mean of {figure(mean, spread)}"
+    elif not exactly(mean):
+        return []
+    elif isinstance(route.pair, GammaPair):
         worth, unit = spread / mean, f"units of exposure at a rate of {mean:#.2g}"
     else:
         worth, unit = spread, f"trials at a rate of {mean:#.2g}"
-    amount = (
-        "infinitely many" if worth > 1e70 else f"{worth:,.0f}" if worth >= 10 else f"{worth:.2g}"
-    )
-    return (
-        [f"For each group, the prior is worth {amount} {unit}."]
-        if abs(mean) > 1e-70 or like.name == "Normal"
-        else []
-    )
+    amount = f"{worth:,.0f}" if worth >= 10 else f"{worth:.2g}"
+    amount = "infinitely many" if np.isinf(exactly(worth)) else amount
+    return [f"For each group, the prior is worth {amount} {unit}."]

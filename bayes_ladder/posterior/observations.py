@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayes_ladder.families import scipy_forms
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.numerics import laws
 from bayes_ladder.numerics.roots import invert
@@ -33,7 +32,7 @@ def mixed_quantile(
 
     def own(chance: float, draws: Any) -> np.ndarray:
         return np.broadcast_to(
-            scipy_forms.function(like, "ppf", chance, taken(parameters, draws)),
+            like.family.ppf(chance, *taken(parameters, draws)),
             (len(draws), shape[1]),
         )
 
@@ -46,9 +45,7 @@ def mixed_quantile(
 
     def cdf(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         inside = np.maximum(x, -0.5) if like.family.discrete else x
-        return scipy_forms.function(like, "cdf", inside, taken(parameters, np.s_[:, rows])).mean(
-            axis=0
-        )
+        return like.family.cdf(inside, *taken(parameters, np.s_[:, rows])).mean(axis=0)
 
     floor = 1.0 if like.family.discrete else 1e-300
     return invert(cdf, q, np.median(guesses, axis=0), np.maximum(step, floor), like.family.discrete)

@@ -82,7 +82,7 @@ class PairProfile(Conditional):
         etas = np.array([self.modes.eta(x) for x in xs])
         if isinstance(quantity.expr, Element) and self.is_of_eta(quantity):
             return self._of_hyper(self.layout.start(quantity.expr), etas)
-        law = self.route.law(self.modes.best[None], quantity)
+        law = self.route.theta.law(self.modes.best[None], quantity)
         if law is None:
             return None
         if isinstance(law, laws.Normal):
@@ -110,6 +110,6 @@ class PairProfile(Conditional):
         """The profile interval is the union, over sigma, of those that each leaves room for."""
         search = self.modes.search
         spent = np.array([[search.value - self.modes.profile(x)[0] if search else 0.0] for x in xs])
-        each: Any = self.route.law(etas, quantity)
+        each: Any = self.route.theta.law(etas, quantity)
         half = np.sqrt(np.maximum(z * z - 2 * spent, 0) * each.variance)
         return (each.mean - half).min(axis=0), (each.mean + half).max(axis=0)

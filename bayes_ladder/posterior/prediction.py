@@ -11,19 +11,18 @@ from scipy import special
 from bayes_ladder import budgets
 from bayes_ladder.errors import DataError, SpecError, listed, warn
 from bayes_ladder.expressions.tree import Expr
-from bayes_ladder.families import scipy_forms
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.design.redundancy import refuse_inestimable
 from bayes_ladder.model.design.transforms import with_group_means
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.needs import gaps, needs_of
 from bayes_ladder.model.rules import enforce, finite_rules, link_of, parameter_rules
+from bayes_ladder.model.spreads import spreads_of
 from bayes_ladder.model.values import Quantity, Values
 from bayes_ladder.numerics import laws
 from bayes_ladder.posterior import observations
 from bayes_ladder.posterior.beliefs import Conditional, Posterior, chance_for, spaced
 from bayes_ladder.posterior.marginal import Mixture, Sample
-from bayes_ladder.routes.route import spreads_of
 from bayes_ladder.spec.algebra import Element, is_linear_in_params
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
@@ -133,7 +132,7 @@ class Predictor:
         if not isinstance(posterior, Conditional) or link is None or link.inverse:
             return None
         (etas, weights), quantity = posterior.nodes, Quantity(link.predictor, frame)
-        law = posterior.route.law(etas, quantity)
+        law = posterior.route.theta.law(etas, quantity)
         if law is None:
             return None
         exposure = 1.0 if link.exposure is None else frame.data(link.exposure)
@@ -167,7 +166,7 @@ class Predictor:
         mean = self.like.mean
         if mean is not None:
             return values.full(mean)
-        found = scipy_forms.function(self.like, "mean", None, values.parameters(self.like))
+        found = self.like.family.expectation(*values.parameters(self.like))
         return np.broadcast_to(found, (len(values.vectors), values.frame.size))
 
     def _by_draws(
@@ -193,7 +192,7 @@ class Predictor:
         held += [layout.start(part) for part in layout.eta if part.name in layout.matrices]
         effects = [part for part in layout.theta if part.by in frame.codes]
         normal = all(
-            part in bound.priors and bound.priors[part].name == "Normal" for part in effects
+            part in bound.priors and bound.priors[part].family.is_normal for part in effects
         )
         exact = link is not None and normal and is_linear_in_params(link.predictor)
         vectors = np.array(

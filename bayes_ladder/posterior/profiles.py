@@ -16,7 +16,7 @@ from bayes_ladder.numerics import laws
 from bayes_ladder.posterior.beliefs import Interval, Posterior
 from bayes_ladder.posterior.crossing import crossing
 from bayes_ladder.posterior.marginal import Marginal, Mixture
-from bayes_ladder.spec.algebra import Element, content, fold, weights
+from bayes_ladder.spec.algebra import PARAM, Element, content, fold, weights
 from bayes_ladder.spec.nodes import substitute
 
 
@@ -177,17 +177,20 @@ class JointProfile(Posterior):
     @cached_property
     def _is_quadratic(self) -> bool:
         like, link = self.bound.likelihoods[0], self.bound.links[0]
-        plain = like is not None and like.name == "Normal" and content(like.usual["sigma"]) < 4
+        plain = (
+            like is not None and like.family.is_normal and not content(like.usual["sigma"]) & PARAM
+        )
         return bool(plain and link and not link.inverse) and (
             not self.modes.stair.pools
-            or all(p.name == "Normal" for k, p in self.bound.priors.items() if k.is_param)
+            or all(p.family.is_normal for k, p in self.bound.priors.items() if k.is_param)
         )
 
     def _own(self, line: _Line, quantity: Quantity) -> Element | None:
         """The unknown of which each row has its own, with weight 1."""
         columns = weights(line.expr)
         parts = [p for p in self.modes.parts if number(columns.get(p, Const(0.0))) == 1]
-        grouped = [p for p in parts if p.by and quantity.frame is self.bound.level_frame(p.by)]
+        grouped = [p for p in parts if self.joint.has_separate_levels(p)]
+        grouped = [p for p in grouped if quantity.frame is self.bound.level_frame(p.by)]
         pinned = [p for p in parts if not p.by and self.modes.pinned[self.modes.unknowns(p)].any()]
         return (
             next(iter(grouped or pinned * (quantity.frame.size == 1)), None)

@@ -15,7 +15,6 @@ from bayes_ladder.posterior.beliefs import Posterior
 from bayes_ladder.posterior.estimate import Estimate, in_the_limit
 from bayes_ladder.posterior.levels import level
 from bayes_ladder.posterior.quantities import Target, sizes
-from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.record import ML
 from bayes_ladder.stairs.roles import in_likelihood
@@ -122,9 +121,8 @@ def shrinkage(fit: Estimate, part: Element) -> np.ndarray:
     if not fit.step.pools:
         return np.zeros(count)
     routes = fit.finite_problem.routes
-    route = routes.get(fit.route) if fit.integrator else routes.first((*EXACT, "laplace"))
-    assert route is not None
+    route = routes.get(fit.route) if fit.integrator else routes.quickest
     try:
-        return exactly(route.fresh().shrinkage(np.nan_to_num(fit.eta, nan=1.0), part))
+        return exactly(route.copy().theta.shrinkage(np.nan_to_num(fit.eta, nan=1.0), part))
     except FitError:
         return np.full(count, np.nan)

@@ -11,13 +11,13 @@ import pandas as pd
 from bayes_ladder.errors import FitError, LadderError, listed
 from bayes_ladder.expressions.tree import walk
 from bayes_ladder.inference.averaging import posterior_average
+from bayes_ladder.model.spreads import spreads_of
 from bayes_ladder.numerics.pareto import LARGEST_K, smooth
 from bayes_ladder.posterior.beliefs import Averaged, Posterior, Sampled
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.marginal import Mixture
 from bayes_ladder.posterior.printing import Block, printable
 from bayes_ladder.posterior.quantities import Target, target
-from bayes_ladder.routes.route import spreads_of
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.spec.nodes import variables_in
 from bayes_ladder.stairs.record import BAYES, MAP2, STAIRS, Stair
@@ -100,7 +100,7 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
     if top is not None:
         if top.status == "unreliable":
             return "stair 5 is unreliable, so there is no posterior to compare with"
-        if top.options.method not in ("nuts", "smc") or top.route == "laplace":
+        if top.options.method not in ("nuts", "smc") or (top.traits and not top.traits.exact):
             return "stair 5 was approximated, so there is no exact posterior to compare with"
         exact = not isinstance(top.posterior, Sampled) and "ess_bulk" not in top.diagnostics
         ess = (
@@ -111,7 +111,7 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
         return _references(top, top.posterior, ess), "stair 5"
     fit = fits.get(MAP2.name) or list(fits.values())[-1]
     route = fit.integrator or fit.problem.routes.get("auto")
-    if not route.exact:
+    if not route.traits.exact:
         return "Laplace's approximation cannot stand in for full Bayes; climb stair 5 too"
     averaged = fit.posterior if fit.step.describes_posterior else Averaged(posterior_average(route))
     assert isinstance(averaged, Averaged)
@@ -120,7 +120,7 @@ def _full_bayes(fits: Mapping[str, Fit]) -> tuple[list[_Reference], str] | str:
     # A large k means nothing when no weight is far above the mean.
     if k > LARGEST_K and np.exp(ratios - ratios.max()).mean() < 0.1:
         return f"importance sampling around stair 4 failed (Pareto k = {k:.2f}); climb stair 5 too"
-    ess = np.inf if route.name != "quadrature" else averaged.sample_size
+    ess = np.inf if route.traits.is_closed else averaged.sample_size
     return _references(
         fit, averaged, ess
     ), f"importance sampling around stair 4, Pareto k = {k:.2f}"

@@ -7,8 +7,8 @@ from bayes_ladder.expressions.tree import Expr, number
 from bayes_ladder.families.parameters import LOG
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.design.default_priors import Scales
+from bayes_ladder.model.spreads import direct, spreads_of
 from bayes_ladder.model.values import typical
-from bayes_ladder.routes.route import direct, spreads_of
 from bayes_ladder.spec.algebra import Element, NotScalar
 
 

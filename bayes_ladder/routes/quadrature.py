@@ -1,309 +1,98 @@
-"""Adaptive quadrature, for θ in independent blocks of one or two dimensions.
+"""The route for θ in independent blocks of one or two dimensions; `block_rules` has the method."""
 
-Nodes are placed by each block's mode and curvature. A block climbs a ladder of rules until two
-in a row agree: Gauss–Hermite first, then the trapezoid rule after a sinh map, which reaches heavy
-tails, cliffs and second modes. The gradient is the posterior mean of the joint density's gradient.
-"""
-
-import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from bayes_ladder.density.joint import Joint
 from bayes_ladder.density.newton import Ascent
-from bayes_ladder.density.row_terms import RowTerm
-from bayes_ladder.model.bound import Bound
-from bayes_ladder.numerics.normal_rules import hermite, stratified
-from bayes_ladder.numerics.special import LOG_2PI
-from bayes_ladder.numerics.splines import interpolate
-from bayes_ladder.routes.laplace import Laplace
-from bayes_ladder.routes.route import DoesNotApply, Route
-from bayes_ladder.spec.algebra import is_linear
+from bayes_ladder.numerics.normal_rules import stratified
+from bayes_ladder.routes.block_rules import BlockRules, cells_for
+from bayes_ladder.routes.laplace import NUMERICAL, AroundTheMode, ModeGuide
+from bayes_ladder.routes.route import Coefficients, Cost, Inaccuracy, Route, Traits
 
-_HERMITE = (3, 5, 7, 11, 17, 27)
-_STEPS = {
-    1: (1 / 4, 1 / 8, 1 / 16, 1 / 32, 1 / 64, 1 / 128),
-    2: (1 / 2, 1 / 3, 1 / 5, 1 / 8, 1 / 12),
-}
-# How far the sinh map goes, by whether the tails are a normal prior's and by the block's size.
-_REACH = {False: {1: 18.0, 2: 9.0}, True: {1: 7.0, 2: 5.5}}
-# Arrays of rows × nodes are made in pieces that stay in the processor's cache.
-_PIECE = 40_000
+#: The error in the log marginal that the rules are held to.
+TOLERANCE = 1e-3
 
 
-def _grid(points: np.ndarray, log_weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    if size == 1:
-        return points[None], log_weights
-    return np.array(np.meshgrid(points, points, indexing="ij")).reshape(2, -1), np.add.outer(
-        log_weights, log_weights
-    ).ravel()
-
-
-@functools.cache
-def _rule(size: int, rung: int, light: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes by (dimension, node), and log weights for an integral over the whole space."""
-    if rung < len(_HERMITE):
-        nodes, weights = hermite(_HERMITE[rung])
-        return _grid(nodes, np.log(weights) + (nodes**2 + LOG_2PI) / 2, size)
-    step = _STEPS[size][rung - len(_HERMITE)]
-    t = step * np.arange(-int(_REACH[light][size] / step), int(_REACH[light][size] / step) + 1)
-    return _grid(np.sinh(t), np.log(step * np.cosh(t)), size)
-
-
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """One term's rows within a piece, sorted by block. `loadings` say how each latent slot moves
-    with the block's unknowns."""
-
-    term: RowTerm
-    block: np.ndarray
-    starts: np.ndarray
-    loadings: list[np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class _Piece:
-    """Blocks of one size on one rung."""
-
-    blocks: np.ndarray
-    unknowns: np.ndarray
-    rung: int
-    rows: list[_Rows]
-
-
-class Quadrature(Laplace):
+class Quadrature(Route):
     name = "quadrature"
-    exact = True
 
-    def __init__(self, bound: Bound, joint: Joint) -> None:
-        terms, partner = joint.row_terms, joint.partners()
-        if terms is None:
-            raise DoesNotApply("apply() ties its Params together")
-        if partner is None:
-            raise DoesNotApply("its Params are crossed, nested, shared or over two to a group")
-        if not len(partner):
-            raise DoesNotApply("it has no Params")
-        super().__init__(bound, joint)
-        leads = np.flatnonzero(partner >= np.arange(len(partner)))
-        self._unknowns = np.column_stack([leads, partner[leads]])
-        self._sizes = 1 + (partner[leads] != leads)
-        self.block_of = block_of = np.empty(len(partner), np.intp)
-        block_of[leads] = block_of[partner[leads]] = np.arange(len(leads))
-        self._outside = [term for term in terms if not term.latent_parts]
-        self._constant = sum(term.constant for term in terms if term.latent_parts)
-        self._sorted = []
-        for term in (term for term in terms if term.latent_parts):
-            block = np.broadcast_to(block_of[joint.index[term.latent_parts[0][0][0][0]]], term.size)
-            counts = np.bincount(block, minlength=len(leads))
-            order = np.argsort(
-                block.astype(np.uint16) if len(leads) < 2**16 else block, kind="stable"
-            )
-            self._sorted.append((term.take(order), np.cumsum(counts) - counts, counts))
-        self._counts = np.sum([counts for *_, counts in self._sorted], axis=0)
-        thetas = [bound.priors[part].family for part in self.layout.theta]
-        likes = [like.family for like in bound.likelihoods if like]
-        concave = all(family.log_concave for family in thetas + likes)
-        linear = all(parts and is_linear(parts.predictor) for parts in bound.links)
-        self._lowest = 0 if concave and linear else len(_HERMITE)
-        self._light = not self._lowest and all(family.is_normal for family in thetas)
-        self._rungs = np.full(len(leads), self._lowest)
-        self._tolerance = (
-            1e-7 / np.sqrt(len(leads)) if len(leads) < 1000 else 3e-8 * np.sqrt(len(leads) / 1000)
-        )
-        self._pieces: list[_Piece] = []
-        self._widest = np.zeros(len(self.spreads))
-        self._checked = np.full(self.layout.n_eta, np.nan)
-        #: How far the last two rules still differ, summed over blocks that ran out of rules.
-        self.unsettled = 0.0
-        self.work += joint.work * (8 if not self._lowest else 100) ** int(self._sizes.max()) / 3
+    def __init__(self, rules: BlockRules) -> None:
+        self.rules, self.bound = rules, rules.joint.bound
+        self.traits = Traits(_cost(rules), tolerance=TOLERANCE, **NUMERICAL)
+        self.theta = _Tabulated(rules)
+        self.guide = _Refiner(self)
 
-    def fresh(self) -> Route:
-        route: Any = super().fresh()
-        route._rungs, route._pieces = np.full(len(self._rungs), self._lowest), []
-        route._widest, route.unsettled = np.zeros(len(self.spreads)), 0.0
-        return route
+    @classmethod
+    def of(cls, joint: Joint) -> "Quadrature":
+        return cls(BlockRules(joint))
 
-    def _cut(self, blocks: np.ndarray, rungs: np.ndarray) -> Iterator[_Piece]:
-        for size, rung in sorted(set(zip(self._sizes[blocks].tolist(), rungs.tolist()))):
-            same = blocks[(self._sizes[blocks] == size) & (rungs == rung)]
-            load = (
-                np.cumsum(self._counts[same]) * _rule(size, rung, self._light)[0].shape[1] // _PIECE
-            )
-            for chosen in np.split(same, np.flatnonzero(np.diff(load)) + 1):
-                unknowns = self._unknowns[chosen, :size]
-                rows = [self._rows(chosen, unknowns, *entry) for entry in self._sorted]
-                yield _Piece(chosen, unknowns, rung, [found for found in rows if found])
+    def copy(self, coefficients: Coefficients | None = None) -> Route:
+        return Quadrature(self.rules.copy())
 
-    def _rows(
-        self,
-        blocks: np.ndarray,
-        unknowns: np.ndarray,
-        term: RowTerm,
-        firsts: np.ndarray,
-        counts: np.ndarray,
-    ) -> _Rows | None:
-        counts = counts[blocks]
-        if not counts.any():
-            return None
-        starts, block = np.cumsum(counts) - counts, np.arange(len(blocks)).repeat(counts)
-        term = term.take(np.arange(len(block)) + (firsts[blocks] - starts).repeat(counts))
-        own, loadings = self.joint.positions[unknowns[block]].T, []
-        for parts in term.latent_parts:
-            loading = np.zeros(own.shape)
-            for positions, weights in parts:
-                loading += (
-                    (positions[:, None] == own)
-                    * (
-                        1.0
-                        if weights is None
-                        else weights[:, None]
-                        if np.ndim(weights)
-                        else weights
-                    )
-                ).sum(axis=0)
-            loadings.append(loading)
-        return _Rows(term, block, starts[counts > 0], loadings)
+    def _value(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
+        rules = self.rules
+        return float(rules.block_values(eta, gradient).sum() + rules.outside(eta, gradient))
 
-    def _roots(self, top: Ascent, piece: _Piece) -> np.ndarray:
-        """A square root of each block's covariance at the mode."""
-        places = self.joint.pattern.places(piece.unknowns[:, :, None], piece.unknowns[:, None, :])
-        covariance = top.factor.inverse[places]
-        root = np.zeros(covariance.shape)
-        root[:, :, 0] = covariance[:, :, 0] / np.sqrt(covariance[:, :1, 0])
-        if root.shape[1] == 2:
-            root[:, 1, 1] = np.sqrt(
-                np.maximum(covariance[:, 1, 1] - root[:, 1, 0] ** 2, 1e-16 * covariance[:, 1, 1])
-            )
-        return root
-
-    def _heights(
-        self, top: Ascent, piece: _Piece, roots: np.ndarray, nodes: np.ndarray, order: int
-    ) -> tuple[np.ndarray, list[Any]]:
-        """The log density by (node, block), and each term's derivatives by (node, row)."""
-        heights, slopes = np.zeros((nodes.shape[1], len(piece.blocks))), []
-        for rows in piece.rows:
-            term = rows.term
-            args = term.arguments(top.point.vector)
-            for slot, loading in enumerate(rows.loadings):
-                moves = np.einsum("kr,rkd->dr", loading, roots[rows.block])
-                args[slot] = args[slot] + (nodes.T * moves if len(nodes) == 1 else nodes.T @ moves)
-            values, *derivatives = term.density.evaluate(order, args)
-            values = np.broadcast_to(term.by_row(values), (len(heights), term.size))
-            heights[:, rows.block[rows.starts]] += np.add.reduceat(values, rows.starts, axis=1)
-            slopes.append(derivatives)
-        heights[~(heights < np.inf)] = -np.inf
-        return heights, slopes
-
-    def _integrate(
-        self, top: Ascent, piece: _Piece, gradient: np.ndarray | None = None, share: Any = 1.0
-    ) -> np.ndarray:
-        nodes, log_weights = _rule(piece.unknowns.shape[1], piece.rung, self._light)
-        roots = self._roots(top, piece)
-        heights, slopes = self._heights(top, piece, roots, nodes, int(gradient is not None))
-        heights += log_weights[:, None]
-        peaks = heights.max(axis=0)
-        shares = np.exp(heights - peaks)
-        totals = shares.sum(axis=0)
-        for rows, derivatives in zip(piece.rows if gradient is not None else (), slopes):
-            weights = (shares * (share / totals)).take(rows.block, axis=1)
-            for predictor, slope in zip(rows.term.predictors, derivatives):
-                if len(predictor.shared) > predictor.latent or not all(
-                    c[2] for c in predictor.columns
-                ):
-                    means = np.einsum("qr,qr->r", weights, np.broadcast_to(slope, weights.shape))
-                    # Far nodes can overflow where they weigh nothing.
-                    if not np.isfinite(means.sum()):
-                        means = np.where(weights > 1e-30, weights * slope, 0.0).sum(axis=0)
-                    predictor.pull(rows.term.by_row(means), gradient, known_only=True)  # type: ignore[arg-type]
-        return peaks + np.log(totals) + np.log(np.einsum("bkk->bk", roots)).sum(axis=1)
-
-    def _values(self, top: Ascent, pieces: Any) -> np.ndarray:
-        values = np.full(len(self._rungs), np.nan)
-        for piece in pieces:
-            values[piece.blocks] = self._integrate(top, piece)
-        return values
-
-    def refine(self, eta: np.ndarray) -> bool:
-        top = self.mode(eta)
-        if top is None or (self._pieces and np.array_equal(eta, self._checked)):
-            return False
-        before, pending = self._rungs.copy(), np.arange(len(self._rungs))
-        highest = len(_HERMITE) + np.where(self._sizes == 1, len(_STEPS[1]), len(_STEPS[2])) - 1
-        values = self._values(top, self._pieces or self._cut(pending, self._rungs))
-        self.unsettled = 0.0
-        while len(pending):
-            finer = self._values(
-                top, self._cut(pending, np.minimum(self._rungs + 1, highest)[pending])
-            )
-            moved = np.abs(finer - values)[pending]
-            values = finer
-            apart = ~(moved <= self._tolerance + 1e-14 * np.abs(finer[pending]))
-            last = self._rungs[pending] + 1 >= highest[pending]
-            self.unsettled += float(moved[apart & last].sum())
-            pending = pending[apart & ~last]
-            self._rungs[pending] += 1
-        changed = not self._pieces or not np.array_equal(before, self._rungs)
-        if changed:
-            self._remembered = (None, None)
-            self._pieces = list(self._cut(np.arange(len(self._rungs)), self._rungs))
-        self._checked = eta.copy()
-        return changed
-
-    def block_values(
-        self, eta: np.ndarray, gradient: np.ndarray | None = None, chances: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Each block's log integral. Adds their gradients, times `chances`, to `gradient`."""
-        variances = np.array([eta[s.index] ** s.power for s in self.spreads])
-        # Wider priors need finer rules.
-        if not self._pieces or (variances > 2 * self._widest).any():
-            self._widest = np.maximum(self._widest, variances)
-            self.refine(eta)
-        top, values = self.mode(eta), np.full(len(self._rungs), -np.inf)
-        for piece in self._pieces if top else ():
-            share = 1.0 if chances is None else chances[piece.blocks]
-            values[piece.blocks] = self._integrate(top, piece, gradient, share)  # type: ignore[arg-type]
-        return values
-
-    def outside(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
-        """The part of the log marginal that no block holds."""
-        value = self._constant
-        for term in self._outside:
-            part, state = term.evaluate(np.append(eta, self._cold[len(eta) :]), 1)
-            value += part
-            if gradient is not None:
-                term.add_gradient(state, gradient, False)
-        return value
-
-    def _evaluate(self, eta: np.ndarray, gradient: np.ndarray | None) -> float:
-        return float(self.block_values(eta, gradient).sum() + self.outside(eta, gradient))
-
-    def log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient = np.zeros(self.layout.size)
-        return self._evaluate(eta, gradient), gradient[: len(eta)]
+    def _log_marginal(self, eta: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient = np.zeros(self.bound.layout.size)
+        return self._value(eta, gradient), gradient[: len(eta)]
 
     def log_marginals(self, etas: np.ndarray) -> np.ndarray:
-        return np.array([self._evaluate(eta, None) for eta in etas])
+        return np.array([self._value(eta, None) for eta in etas])
 
-    @property
-    def draw_work(self) -> float:
-        size = self._sizes.max()
-        cells = len(self._rungs) * 20 * 100.0**size
-        return 2e6 + self.work + cells + self.joint.work * 20.0**size / 3
+    def error(self, eta: np.ndarray) -> Inaccuracy | None:
+        return unsettled_error(self.rules.unsettled)
+
+
+def unsettled_error(gap: float) -> Inaccuracy | None:
+    doubt = (
+        f"Quadrature did not settle: its last two rules differ by {gap:.2g} in log evidence. Use "
+        "stair 5."
+    )
+    return Inaccuracy(gap, doubt=doubt) if gap > TOLERANCE else None
+
+
+def _cost(rules: BlockRules) -> Cost:
+    """Newton's steps to the mode, and the density at each node or, for draws, in each cell."""
+    work, size = rules.joint.work, int(rules.sizes.max())
+    usual = Cost.usual(
+        5 * work + work * (100 if rules.lowest else 8) ** size / 3, rules.joint.bound
+    )
+    cells = len(rules.sizes) * 20 * 100.0**size + work * 20.0**size / 3
+    return replace(usual, draw=2e6 + usual.evaluation + cells)
+
+
+class _Refiner(ModeGuide):
+    def __init__(self, route: Quadrature) -> None:
+        super().__init__(route.rules.modes, route.theta)
+        self.route = route
+
+    def refine(self, eta: np.ndarray) -> bool:
+        changed = self.route.rules.refine(eta)
+        if changed:
+            self.route._remembered = None, None
+        return changed
+
+
+class _Tabulated(AroundTheMode):
+    def __init__(self, rules: BlockRules) -> None:
+        super().__init__(rules.modes)
+        self.rules = rules
 
     def _offsets(self, top: Ascent, count: int, rng: np.random.Generator) -> np.ndarray:
         """Invert each block's distribution function, tabulated on fine cells."""
-        if not self._pieces:
-            self.refine(top.point.vector[: self.layout.n_eta])
+        rules = self.rules
+        if not rules.pieces:
+            rules.refine(top.point.vector[: self.layout.n_eta])
         offsets = np.empty((count, len(top.step)))
-        chances = stratified(rng, count, len(self._rungs))
-        across = rng.random(chances.shape) if self._sizes.max() == 2 else chances
-        for piece in self._pieces:
-            size, roots = piece.unknowns.shape[1], self._roots(top, piece)
-            cells = _cells(size, piece.rung, self._light)
-            mass = cells.masses(self._heights(top, piece, roots, cells.nodes, 0)[0])
+        chances = stratified(rng, count, len(rules.sizes))
+        across = rng.random(chances.shape) if rules.sizes.max() == 2 else chances
+        for piece in rules.pieces:
+            size, roots = piece.unknowns.shape[1], rules.roots(top, piece)
+            cells = cells_for(size, piece.rung, rules.light)
+            mass = cells.masses(rules.heights(top, piece, roots, cells.nodes, 0)[0])
             ends, wanted = np.cumsum(mass), chances[:, piece.blocks] + np.arange(len(mass))
             lowest = np.arange(len(mass)) * mass.shape[1]
             cell = np.clip(np.searchsorted(ends, wanted), lowest, lowest + mass.shape[1] - 1)
@@ -312,44 +101,3 @@ class Quadrature(Laplace):
             scores = cells.stretch(cells.centres[:, cell - lowest] + cells.width * (within - 0.5))
             offsets[:, piece.unknowns] = np.einsum("bkd,dnb->nbk", roots, scores)
         return offsets
-
-
-@dataclass(frozen=True, eq=False)
-class _Cells:
-    """Equal cells in t, for x = bend × sinh(t / bend). The density is evaluated at `nodes`;
-    `spline`, if they are fewer than the cells, interpolates along each axis."""
-
-    nodes: np.ndarray
-    centres: np.ndarray
-    width: float
-    bend: float
-    spline: np.ndarray | None
-
-    def stretch(self, t: np.ndarray) -> np.ndarray:
-        return self.bend * np.sinh(t / self.bend)
-
-    def masses(self, heights: np.ndarray) -> np.ndarray:
-        """By (block, cell), from log densities by (node, block)."""
-        drops = np.minimum(heights.max(axis=0) - heights, 1e6).T
-        if self.spline is not None:
-            # A cliff would make the spline ring, so large drops are compressed on the way.
-            soft = np.log1p(drops / 30).reshape(len(drops), *[len(self.spline)] * len(self.centres))
-            soft = soft @ self.spline if soft.ndim == 2 else self.spline.T @ soft @ self.spline
-            drops = 30 * np.expm1(soft.reshape(len(drops), -1))
-        mass = np.exp(-drops) * np.cosh(self.centres / self.bend).prod(axis=0)
-        return mass / mass.sum(axis=1, keepdims=True)
-
-
-@functools.cache
-def _cells(size: int, rung: int, light: bool) -> _Cells:
-    if rung >= len(_HERMITE):
-        step = _STEPS[size][max(rung - len(_HERMITE), 2)]
-        t = np.arange(-_REACH[light][size], _REACH[light][size] + step / 2, step)
-        centres = _grid(t, t, size)[0]
-        return _Cells(np.sinh(centres), centres, step, 1.0, None)
-    reach = 5.0 if rung < 3 else 6.0
-    coarse = np.linspace(-reach, reach, (13 if rung < 3 else 21) + 4 * (size == 1))
-    fine = np.linspace(-reach, reach, 161 if size == 1 else 61)
-    spline = interpolate(coarse, np.eye(len(coarse)), fine).T
-    nodes = 3 * np.sinh(_grid(coarse, coarse, size)[0] / 3)
-    return _Cells(nodes, _grid(fine, fine, size)[0], float(fine[1] - fine[0]), 3.0, spline)

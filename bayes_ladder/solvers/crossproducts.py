@@ -76,10 +76,17 @@ class Reduction:
 
 
 class System:
-    """`blocks` come largest first, then any ungrouped latents, then the known part."""
+    """`blocks` come largest first, then any ungrouped latents, then the known part.
 
-    def __init__(self, reduction: Reduction, blocks: list[Block], flat: np.ndarray) -> None:
-        self.reduction, self.blocks, self._flat = reduction, blocks, flat
+    Latents have unit prior precision, except those that are `flat` and those in `links`. Each link
+    has two rows, which list the entries of a precision matrix once each, its diagonal included.
+    """
+
+    def __init__(
+        self, reduction: Reduction, blocks: list[Block], flat: np.ndarray, links: list[np.ndarray]
+    ) -> None:
+        self.reduction, self.blocks, self._links = reduction, blocks, links
+        self._unpenalised = np.unique(np.concatenate([flat, *(pairs[0] for pairs in links)]))
         self.firsts = np.cumsum([0] + [block.levels * block.width for block in blocks])
         self.size = size = int(self.firsts[-2])
         self.entries = np.concatenate([block.entries for block in blocks])
@@ -107,19 +114,28 @@ class System:
         stages = [
             int(end) for end, block in zip(self.firsts[1:], blocks) if block.codes is not None
         ]
-        self.pattern = analyse(i[inner], j[inner], owner[:size], stages)
+        pairs = np.hstack([(i[inner], j[inner]), *links]) if links else (i[inner], j[inner])
+        self.pattern = analyse(pairs[0], pairs[1], owner[:size], stages)
+        self._link_places = [self.pattern.places(*pairs) for pairs in links]
         # Products with the known part go after the matrix.
         self.places = (self.pattern.length + i).astype(np.uint32)
         self.places[inner] = self.pattern.places(i[inner], j[inner])
-        self._unit = np.delete(self.pattern.diagonal, flat)
+        self._unit = np.delete(self.pattern.diagonal, self._unpenalised)
         passes = np.diff(self.table[:, :2]) * np.diff(self.table[:, 2:4]) * (self.table[:, 6:7] + 3)
         self.work = self.pattern.work + 2.0 * float(passes.sum())
 
-    def solve(self, scales: np.ndarray) -> tuple[Factor, np.ndarray, float]:
-        """M's factor, the best u, and the penalised sum of squares there."""
+    def solve(
+        self, scales: np.ndarray, links: list[np.ndarray]
+    ) -> tuple[Factor, np.ndarray, float]:
+        """M's factor, the best u, and the penalised sum of squares there.
+
+        `links` has the values of each link's entries.
+        """
         length = self.pattern.length
         values = np.zeros(length + self.size + 1)
         values[self._unit] = 1.0
+        for places, entries in zip(self._link_places, links):
+            values[places] = entries
         _assemble(self.table, self.entries, self.products, self.places, scales, values)
         factor = self.pattern.factor(values[:length])
         solution = factor.solve(-values[length:-1])
@@ -127,6 +143,8 @@ class System:
         squares = values[-1] + (solution * values[length:-1]).sum()
         if values[-1] > 1e7 * (squares + self.reduction.basis.shape[1]):
             squares = self._squares_by_row(scales, solution)
+            for (i, j), entries in zip(self._links, links):
+                squares += ((2 - (i == j)) * entries * solution[i] * solution[j]).sum()
         return factor, solution, squares
 
     def _squares_by_row(self, scales: np.ndarray, solution: np.ndarray) -> float:
@@ -142,7 +160,7 @@ class System:
             for (column, latent), scale in zip(block.entries, remaining):
                 residual += basis[block.columns[column]] * (scale * latents[places + latent])
         squares = np.square(residual) * (1.0 if weights is None else weights)
-        return float(squares.sum() + np.square(np.delete(solution, self._flat)).sum())
+        return float(squares.sum() + np.square(np.delete(solution, self._unpenalised)).sum())
 
     def with_known_part(self, scales: np.ndarray) -> np.ndarray:
         """The products of each latent's column with the last block's."""
@@ -151,12 +169,19 @@ class System:
         _assemble(pairs, self.entries, self.products, self.places, scales, values)
         return values[self.pattern.length : -1]
 
-    def slopes(self, scales: np.ndarray, factor: Factor, solution: np.ndarray) -> np.ndarray:
-        """The derivative of log |M| plus the penalised sum of squares, by each entry of Λ."""
+    def slopes(
+        self, scales: np.ndarray, factor: Factor, solution: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The derivative of log |M| plus the penalised sum of squares, by each entry of Λ and
+        by each entry of each link."""
         moments = np.empty(self.pattern.length + len(solution) + 1)
         factor.second_moments(solution, moments[: self.pattern.length])
         moments[self.pattern.length : -1], moments[-1] = solution, 1.0
-        return _differentiate(self.table, self.entries, self.products, self.places, scales, moments)
+        by_scale = _differentiate(
+            self.table, self.entries, self.products, self.places, scales, moments
+        )
+        pairs = zip(self._links, self._link_places)
+        return by_scale, [(2 - (i == j)) * moments[places] for (i, j), places in pairs]
 
 
 @kernel

@@ -37,12 +37,16 @@ _MOST_PRODUCTS = 10_000
 
 @node
 class Element(Expr):
-    """One scalar of a variable; for a grouped Param, that of the row's group."""
+    """One scalar of a variable; for a grouped Param, that of the row's group.
+
+    With `at`, the group is the one that another grouping's codes name.
+    """
 
     name: str
     index: int
     by: tuple[str, ...]
     is_param: bool
+    at: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name}[{self.index}]"

@@ -93,7 +93,7 @@ class Param(Variable):
     """Part of θ: one value, or one array of `shape`, for each level of `by`.
 
     Normal Params with the same `by` and the same `correlation` (a Hyper with an LKJCorr prior,
-    or a number) are jointly normal within each group.
+    or a number) are jointly normal within each group. A `structure` links a normal Param's levels.
     """
 
     name: str
@@ -101,6 +101,7 @@ class Param(Variable):
     by: Any = None
     shape: Any = None
     correlation: Expr | None = None
+    structure: Any = None
 
     def __post_init__(self) -> None:
         self._check()
@@ -123,15 +124,31 @@ class Param(Variable):
                 f"{self.name!r} is correlated with other effects, so its prior must be Normal. "
                 "Write (x || g) for independent effects."
             )
+        if self.structure is not None:
+            self._check_structure()
+
+    def _check_structure(self) -> None:
+        spread = (
+            walk(self.prior.scale) if self.prior.family.is_normal and self.prior.scale else None
+        )
+        is_plain = spread is not None and not any(isinstance(x, Param | Col) for x in spread)
+        if not (isinstance(self.structure, Expr) and self.by and is_plain) or self.correlation:
+            raise SpecError(
+                f"With a `structure`, {self.name!r} needs a `by` column, no `correlation`, and a "
+                "Normal prior whose sigma is the same for all levels."
+            )
 
     @property
     def parents(self) -> tuple[Expr, ...]:
-        return self.prior.args + (() if self.correlation is None else (self.correlation,))
+        return self.prior.args + tuple(
+            x for x in (self.correlation, self.structure) if x is not None
+        )
 
     def __repr__(self) -> str:
         by = f"[{', '.join(self.by)}]" if self.by else ""
         shape = f", shape {self.lengths}" if self.shape else ""
         joint = "" if self.correlation is None else f", correlation {self.correlation}"
+        joint += "" if self.structure is None else f", structure {self.structure}"
         return f"{self.name}{by} ~ {self.prior}{shape}{joint}"
 
 
@@ -326,8 +343,9 @@ class Spec:
                 return rule(expr) or expr
             if expr.name not in done:
                 fresh: dict[str, Any] = {"prior": expr.prior.map(convert)}
-                if isinstance(expr, Param) and expr.correlation is not None:
-                    fresh["correlation"] = convert(expr.correlation)
+                for key in ("correlation", "structure"):
+                    if getattr(expr, key, None) is not None:
+                        fresh[key] = convert(getattr(expr, key))
                 same = all(getattr(expr, key) == value for key, value in fresh.items())
                 done[expr.name] = change(expr if same else replace(expr, **fresh))  # type: ignore[type-var]
             return done[expr.name]

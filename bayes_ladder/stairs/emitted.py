@@ -13,9 +13,9 @@ import pytensor.tensor as pt
 
 from bayes_ladder.density.covariances import root_wisharts
 from bayes_ladder.density.hyper_prior import lkj_terms
+from bayes_ladder.density.linked import ends_of, entry_density, entry_frame
 from bayes_ladder.expressions.tree import Expr
-from bayes_ladder.families.distributions import Distribution, distribution
-from bayes_ladder.families.table import JOINT
+from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.routes.route import Route
@@ -113,10 +113,7 @@ class Emitted:
         self.tensors[variable.name] = self.free[variable.name] = tensor
 
     def hold(self, variable: Variable, eta: np.ndarray) -> None:
-        layout = self.bound.layout
-        is_matrix = variable.name in layout.matrices
-        value = eta[layout.spans[variable.name]] if is_matrix else layout.array(variable.name, eta)
-        self.tensors[variable.name] = pt.as_tensor(value)
+        self.tensors[variable.name] = pt.as_tensor(self.bound.layout.held(variable.name, eta))
 
     def flat(self, variable: Variable) -> None:
         """A variable whose log density is 0 on its prior's support."""
@@ -174,6 +171,8 @@ class Emitted:
     def with_prior(self, variable: Variable, as_partials: bool = False) -> None:
         layout = self.bound.layout
         name, parts = self.name(variable), layout.elements(variable)
+        if layout.is_linked(parts[0]):
+            return self._linked(variable)
         chained = [self.bound.chained_priors.get(part) for part in parts]
         correlated = chained != [self.bound.priors.get(part) for part in parts]
         if (
@@ -184,11 +183,9 @@ class Emitted:
             self.flat(variable)
         else:
             prior = chained[0] if correlated else variable.prior
-            if variable.prior.name in JOINT:
-                prior = distribution("Gamma", 2.0, variable.prior.args[0])
             family, args = pymc_form(prior, self._builder(variable, len(variable.shape)))  # type: ignore[arg-type]
             return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
-        if variable.prior.name == "LKJCorr":
+        if variable.prior.family.is_correlation and not variable.prior.family.is_joint:
             exponents, constant = lkj_terms(
                 variable.prior, len(layout.matrices[variable.name].members), as_partials
             )
@@ -204,6 +201,17 @@ class Emitted:
             ]
             self._potential(f"{name}_prior", pt.add(*densities))
         return None
+
+    def _linked(self, variable: Variable) -> None:
+        self.flat(variable)
+        build, densities = self._builder(variable, 0), []
+        for part in self.bound.layout.elements(variable):
+            precision, prior = self.bound.layout.latents[part].precision, self.bound.priors[part]
+            assert precision is not None
+            sides = dict.fromkeys(ends_of(part), build(part - prior.usual["mu"]))
+            by_entry = Tensors(entry_frame(precision), self.tensors | sides, None, self._constant)
+            densities.append(by_entry(entry_density(part, precision, prior.usual["sigma"])).sum())
+        self._potential(f"{self.name(variable)}_prior", pt.add(*densities))
 
     def recentred(self, variable: Variable, centrings: dict[Element, Centring]) -> None:
         """Sample a shifted and rescaled variable from the same family, and derive this one."""
@@ -251,7 +259,7 @@ class Emitted:
             return pm.Flat(name, **shaped) - shift
         family, args = pymc_form(prior, build)
         location, scale = prior.family.location or "mu", prior.family.scale or "sigma"
-        is_log = prior.name == "LogNormal"
+        is_log = prior.family.from_normal is not None
         weight, spread = map(self._constant, (centring.weight, centring.spread))
         centre, anchor = args[location], weight * (args[location] + shift)
         stretch = 1.0 if np.all(centring.weight == 1) else (args[scale] / spread) ** (1 - weight)

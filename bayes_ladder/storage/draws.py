@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_ladder import budgets
 from bayes_ladder.errors import FitError
-from bayes_ladder.model.layout import correlation_matrix
+from bayes_ladder.latents.correlated import correlation_matrix
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.inference_data import tree
 from bayes_ladder.posterior.printing import printable

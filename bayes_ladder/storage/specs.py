@@ -13,6 +13,7 @@ from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Apply, Col, Const, Is, Label, Lookup, Matrix, Op, Term
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.family import FAMILIES
+from bayes_ladder.latents.linked import Structure
 from bayes_ladder.spec.nodes import Alias, Hyper, Observed, Param, Spec
 from bayes_ladder.storage.scalars import from_json, to_json
 
@@ -116,8 +117,13 @@ class SpecWriter:
             case Hyper(name, prior, nominal, shape):
                 common = {"name": name, "prior": self.add(prior), "shape": to_json(shape)}
                 return {"kind": "hyper", **common, "nominal": nominal}
-            case Param(name, prior, by, shape, correlation):
+            case Structure():
+                state = {key: to_json(x) for key, x in part.__getstate__().items() if key != "args"}
+                kind = {"kind": "structure", "name": type(part).__name__}
+                return {**kind, "args": self._all(part.args), "fields": state}
+            case Param(name, prior, by, shape, correlation, structure):
                 common = {"name": name, "prior": self.add(prior), "shape": to_json(shape)}
+                common |= {} if structure is None else {"structure": self.add(structure)}
                 joint = None if correlation is None else self.add(correlation)
                 return {"kind": "param", **common, "by": list(by), "correlation": joint}
             case Observed():
@@ -181,7 +187,11 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             return Hyper(name, parts[prior], nominal, from_json(shape))
         case {"kind": "param", "name": name, "prior": prior, "shape": shape, "correlation": joint}:
             correlation = None if joint is None else parts[joint]
-            return Param(name, parts[prior], record["by"], from_json(shape), correlation)
+            structure = parts[record["structure"]] if "structure" in record else None
+            return Param(name, parts[prior], record["by"], from_json(shape), correlation, structure)
+        case {"kind": "structure", "name": name, "fields": fields}:
+            state = {key: from_json(value) for key, value in fields.items()}
+            return Structure.kinds[name](args=args, **state)  # type: ignore[call-arg]
         case {"kind": "observed", "response": response, "likelihood": likelihood}:
             return Observed(parts[response], parts[likelihood], args)
         case {"kind": "spec", "observed": observed}:

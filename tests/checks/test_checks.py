@@ -181,7 +181,7 @@ def test_a_wrong_theta_fails(case, stair):
 def test_a_plain_mean_in_place_of_the_weighted_one_fails():
     table = A.assign(se=[0.3, 1, 1, 1, 2])
     fit = bl.fit(META, table, 3)
-    vector = fit.integrator.centre(np.array([table.y.mean(), fit.eta[1]]))
+    vector = fit.integrator.theta.centre(np.array([table.y.mean(), fit.eta[1]]))
     assert "precision-weighted" in failures(altered(fit, vector=vector))
 
 
@@ -190,7 +190,7 @@ def test_a_local_optimum_fails():
     eta = np.array([7 - 42 / 4e6, 1e-100])
     route = fit.integrator
     local = altered(
-        fit, vector=route.centre(eta), log_evidence=route.evaluate(eta)[0], status="boundary"
+        fit, vector=route.theta.centre(eta), log_evidence=route.evaluate(eta)[0], status="boundary"
     )
     assert failures(local) == "objective, against a scan over η"
 

@@ -68,9 +68,9 @@ def route(request):
 
 @pytest.mark.parametrize("spread", [0, 0.5])
 def test_derivatives_of_the_joint_density(route, spread):
-    joint, n_eta = route.joint, route.layout.n_eta
+    joint, n_eta = route.joint, route.bound.layout.n_eta
     assert isinstance(joint.terms[0], DenseTerm)
-    vector = spread * np.random.default_rng(1).normal(size=route.layout.size)
+    vector = spread * np.random.default_rng(1).normal(size=route.bound.layout.size)
     vector[:n_eta] = [0.7, 1.2][:n_eta]
     point, count = joint.at(vector), len(joint.positions)
     assert joint.gradient(point) == pytest.approx(
@@ -89,11 +89,9 @@ def test_derivatives_of_the_joint_density(route, spread):
 
 
 def test_gradient_of_the_evidence(route):
-    eta = np.array([0.7, 1.2][: route.layout.n_eta])
-    gradient = route.log_marginal(eta)[1]
-    assert gradient == pytest.approx(
-        slopes_of(lambda e: route.log_marginal(e)[0], eta, 1e-3), rel=1e-3
-    )
+    eta = np.array([0.7, 1.2][: route.bound.layout.n_eta])
+    gradient = route.evaluate(eta)[1]
+    assert gradient == pytest.approx(slopes_of(lambda e: route.evaluate(e)[0], eta, 1e-3), rel=1e-3)
 
 
 def test_stair_two_is_weight_decay():

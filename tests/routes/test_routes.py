@@ -9,6 +9,7 @@ from scipy import integrate, optimize, special, stats
 import bayes_ladder as bl
 from bayes_ladder.model.bound import bind
 from bayes_ladder.routes.choose import Routes
+from bayes_ladder.routes.route import Coefficients
 
 RNG = np.random.default_rng(3)
 G = RNG.integers(0, 9, 70)
@@ -29,8 +30,8 @@ def route_of(spec, name="auto", table=TABLE):
 
 def somewhere(route):
     """A point that is neither the start nor the optimum."""
-    eta = route.starts()[0].copy()
-    for place, part in enumerate(route.layout.eta):
+    eta = route.guide.starts()[0].copy()
+    for place, part in enumerate(route.bound.layout.eta):
         lower, upper = route.bound.spec.supports[part.name]
         step = 0.1 + 0.07 * place
         eta[place] = np.clip(
@@ -127,7 +128,7 @@ def test_numerical_routes_agree_with_exact_ones(name):
         assert route.evaluate(eta)[0] == pytest.approx(value, abs=1e-6)
         np.testing.assert_allclose(route.evaluate(eta)[1], gradient, rtol=1e-4, atol=1e-5)
         if is_normal:
-            np.testing.assert_allclose(route.centre(eta), exact.centre(eta), atol=1e-6)
+            np.testing.assert_allclose(route.theta.centre(eta), exact.centre(eta), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["normal", "binomial", "poisson", "shape and rate"])
@@ -210,7 +211,9 @@ def test_a_spike_beside_a_slab_equals_its_closed_form():
 
 
 def by_name(route, eta):
-    return {part.name: x for part, x in zip(route.layout.eta, route.bound.coordinates.typed(eta))}
+    return {
+        part.name: x for part, x in zip(route.bound.layout.eta, route.bound.coordinates.typed(eta))
+    }
 
 
 def test_two_dimensional_quadrature_equals_brute_force():
@@ -264,10 +267,10 @@ def test_laplace_measures_its_own_error():
 
 
 def test_draws_of_theta_have_the_joint_covariance():
-    route = route_of(MODELS["crossed"][0]).collapsed(flat=True)
+    route = route_of(MODELS["crossed"][0]).copy(Coefficients.FLAT)
     eta = somewhere(route)
     at = by_name(route, eta)
-    draws = route.draw(np.tile(eta, (40_000, 1)), np.random.default_rng(0))
+    draws = route.theta.draw(np.tile(eta, (40_000, 1)), np.random.default_rng(0))
     draws = route.bound.coordinates.typed(draws)
     x, member = TABLE.x.to_numpy()[:, None], np.eye(9)[TABLE.g]
     columns = {
@@ -284,7 +287,7 @@ def test_draws_of_theta_have_the_joint_covariance():
     design = np.hstack(list(columns.values())) / at["sigma"]
     covariance = np.linalg.inv(design.T @ design + np.diag(prior))
     found, sd = (
-        np.hstack([draws[:, route.layout.spans[name]] for name in columns]),
+        np.hstack([draws[:, route.bound.layout.spans[name]] for name in columns]),
         np.sqrt(np.diag(covariance)),
     )
     np.testing.assert_allclose(
@@ -339,22 +342,21 @@ PRIORS = [
 @pytest.mark.parametrize("prior", PRIORS, ids=lambda prior: prior.name)
 def test_any_continuous_prior_is_integrated_as_scipy_would(prior):
     """This also checks each family's translation to SciPy against PyMC's density."""
-    from bayes_ladder.families import scipy_forms
     from bayes_ladder.model.values import Values
 
     table = pd.DataFrame({"g": [0, 1, 2], "y": [0.4, 1.5, 2.2]})
     route = route_of(hand(prior, lambda theta: bl.Normal(theta, 1)), "quadrature", table)
-    eta = np.array([{"nu": 0.3, "tau": 1.2}[part.name] for part in route.layout.eta])
-    scalar = route.bound.priors[route.layout.theta[0]]
+    eta = np.array([{"nu": 0.3, "tau": 1.2}[part.name] for part in route.bound.layout.eta])
+    scalar = route.bound.priors[route.bound.layout.theta[0]]
     edges = np.linspace(-14, 16, 6001)
     parameters = [np.ravel(value)[0] for value in Values(route.bound, eta[None]).parameters(scalar)]
-    mass = np.diff(np.clip(scipy_forms.function(scalar, "cdf", edges, parameters), 0, 1))
+    mass = np.diff(np.clip(scalar.family.cdf(edges, *parameters), 0, 1))
     expected = np.log(
         stats.norm.pdf(table.y.to_numpy()[:, None], (edges[1:] + edges[:-1]) / 2) @ mass
     ).sum()
     assert route.evaluate(eta)[0] == pytest.approx(expected, abs=2e-3)
-    median = scipy_forms.function(scalar, "ppf", 0.5, parameters)
-    assert scipy_forms.function(scalar, "cdf", median, parameters) == pytest.approx(0.5, abs=1e-6)
+    median = scalar.family.ppf(0.5, *parameters)
+    assert scalar.family.cdf(median, *parameters) == pytest.approx(0.5, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -369,7 +371,6 @@ def test_any_continuous_prior_is_integrated_as_scipy_would(prior):
     ],
 )
 def test_discrete_likelihoods_are_integrated_as_scipy_would(likelihood):
-    from bayes_ladder.families import scipy_forms
     from bayes_ladder.model.values import Values
 
     spec = hand(bl.Beta(2, 3), likelihood, by=None)
@@ -377,7 +378,7 @@ def test_discrete_likelihoods_are_integrated_as_scipy_would(likelihood):
     fit, grid = bl.fit(spec, {"y": counts}, 3), (np.arange(4000) + 0.5) / 4000
     like = fit.bound.likelihoods[0]
     parameters = Values(fit.bound, grid[:, None]).parameters(like)
-    upto, below = (scipy_forms.function(like, "cdf", k, parameters) for k in (counts, counts - 1))
+    upto, below = (like.family.cdf(k, *parameters) for k in (counts, counts - 1))
     assert fit.log_evidence == pytest.approx(
         np.log(np.mean((upto - below).prod(axis=1) * stats.beta.pdf(grid, 2, 3))), abs=1e-5
     )

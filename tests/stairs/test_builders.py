@@ -159,7 +159,7 @@ def test_fit_runs_find_map_on_its_own_model_and_refit_does_not(monkeypatch, stai
 
 def test_the_lkj_density_is_pymcs():
     from bayes_ladder.density.hyper_prior import lkj_terms
-    from bayes_ladder.model.layout import correlation_matrix, partial_correlations
+    from bayes_ladder.latents.correlated import correlation_matrix, partial_correlations
 
     partials = np.array([0.3, -0.5, 0.2, 0.6, 0.1, -0.7])
     matrix = correlation_matrix(partials, 4)

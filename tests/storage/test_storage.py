@@ -56,8 +56,8 @@ def assert_same(loaded, fit, rows, rtol=1e-6):
 
 CBPP = bl.formula("incidence ~ period + (1 | herd)", "binomial", trials="size")
 MODELS = {
-    "conjugate": ("eight_schools", SCHOOLS, STAIRS),
-    "gaussian": ("sleepstudy", bl.formula("Reaction ~ Days + (Days | Subject)"), STAIRS),
+    "conjugate": ("eight_schools", SCHOOLS, tuple(STAIRS)),
+    "gaussian": ("sleepstudy", bl.formula("Reaction ~ Days + (Days | Subject)"), tuple(STAIRS)),
     "quadrature": (
         "cbpp",
         bl.formula("incidence ~ (1 | herd)", "binomial", trials="size"),

@@ -9,20 +9,6 @@ import bayes_ladder
 from bayes_ladder.families.family import FAMILIES
 
 PACKAGE = Path(bayes_ladder.__file__).parent
-# These files still compare a family's name.
-NOT_YET = {
-    "posterior/profiles.py",
-    "inference/centring.py",
-    "stairs/emitted.py",
-    "checks/optima.py",
-    "posterior/fit_page.py",
-    "inference/degenerate.py",
-    "posterior/prediction.py",
-    "checks/brute_force.py",
-    "inference/approximations/propagation.py",
-    "inference/reference.py",
-    "checks/textbook.py",
-}
 
 
 def names_a_family(node: ast.AST) -> bool:
@@ -58,7 +44,7 @@ def test_only_families_compare_a_family_name():
     found = {
         name: lines
         for name, path in files.items()
-        if not name.startswith("families/") and name not in NOT_YET
+        if not name.startswith("families/")
         if (lines := family_comparisons(path.read_text(encoding="utf-8")))
     }
     assert not found, found

@@ -24,7 +24,6 @@ from bayes_ladder.inference.approximations.adequacy import LEAST_DRAWS, Approxim
 from bayes_ladder.inference.averaging import posterior_average
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
-from bayes_ladder.routes.choose import EXACT
 from bayes_ladder.routes.laplace import Laplace
 from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
 from bayes_ladder.spec.algebra import PARAM, content, is_linear_in_params
@@ -147,7 +146,7 @@ def _applicable(problem: Problem) -> Laplace:
         raise refuse("the model has no Param to integrate (a formula's coefficients are Hypers)")
     for part in bound.layout.theta:
         prior = bound.priors.get(part)
-        if prior is None or prior.name not in ("Normal", "Flat"):
+        if prior is None or not (prior.family.is_normal or prior.family.is_flat):
             name = bound.spec.variables[part.name].prior.name
             raise refuse(f"it needs normal Params, and the prior of {part.name!r} is {name}")
         if prior.args and (
@@ -156,7 +155,7 @@ def _applicable(problem: Problem) -> Laplace:
             raise refuse(f"the prior of {part.name!r} is not jointly normal with the other Params")
     route = problem.routes.get("laplace")
     assert isinstance(route, Laplace)
-    for item, term in zip(bound.spec.observed, route.joint.terms):
+    for item, term in zip(bound.spec.observed, route.modes.joint.terms):
         if not isinstance(term, RowTerm) or term.density.form.latent > 1:
             raise refuse(
                 f"a row of {item.name!r} depends on θ through more than one linear predictor"
@@ -211,7 +210,7 @@ def _mirrored(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
 def propagate(problem: Problem, options: Options, rng: np.random.Generator) -> Approximation:
     """η is drawn from stair 4's distribution for it. The checks are made at stair 4's estimate."""
     laplace, count = _applicable(problem), options.chains * options.draws
-    joint, n_eta = laplace.joint, problem.bound.layout.n_eta
+    joint, n_eta = laplace.modes.joint, problem.bound.layout.n_eta
     route = problem.routes.get(options.marginal.replace("none", "auto"))
     etas, repeats, doubts, eta = np.empty((1, 0)), np.array([count]), [], np.empty(0)
     if n_eta:
@@ -224,17 +223,17 @@ def propagate(problem: Problem, options: Options, rng: np.random.Generator) -> A
         eta = average.etas(average.mode) if stair.limits else stair.vector[:n_eta]
         most = (
             count
-            if route.name in EXACT
+            if route.traits.is_closed
             else 2 ** int(np.log2(np.clip(budgets.PROPAGATING / joint.work, 64, 256)))
         )
         etas, weights = average.cloud.etas[:most], average.cloud.weights[:most]
         ends = np.floor(np.cumsum(weights) / weights.sum() * count + rng.uniform(0.01, 0.99))
         repeats, route = np.diff(ends, prepend=0).astype(int), average.route
-    if route.name in EXACT:
+    if route.traits.is_closed:
         note = "The likelihood is normal, so expectation propagation is exact."
-        vectors = route.draw(np.repeat(etas, repeats, axis=0), rng)
+        vectors = route.theta.draw(np.repeat(etas, repeats, axis=0), rng)
         return Approximation(rng.permutation(vectors), {"pareto_k": 0.0}, doubts, [note])
-    top = laplace.required_mode(eta)
+    top = laplace.modes.required(eta)
     ep, size = Propagation(joint, top), len(joint.positions)
     settled = ep.run(eta, 1e-5, options.max_iterations)
     noise = rng.standard_normal((LEAST_DRAWS, size))

@@ -74,7 +74,7 @@ class Surface:
         for name, rv in emitted.free.items():
             values = guess[layout.spans[name]]
             if np.isfinite(values).all():
-                self._known[rv] = values if name in layout.matrices else layout.array(name, guess)
+                self._known[rv] = layout.held(name, guess)
         with inside_pymc():
             point = self._points(self._known, "support_point")(0)
             self._shapes = {value.name: point[value.name].shape for value in model.value_vars}
