@@ -32,6 +32,13 @@ class Precision:
     log_determinant: Expr
     data: dict[str, np.ndarray]
 
+    def lists_once(self, size: int) -> bool:
+        """Whether the entries are those of one triangle of a matrix of this size."""
+        low, high = np.sort([self.rows, self.columns], axis=0).astype(np.int64)
+        is_inside = np.all((low >= 0) & (high < size))
+        is_distinct = len(np.unique(low * size + high)) == len(low)
+        return bool(is_inside and is_distinct and np.count_nonzero(low == high) == size)
+
     def dense(self, entries: np.ndarray) -> np.ndarray:
         """Q, from values of the entries on the last axis."""
         size = self.rows.max() + 1

@@ -8,16 +8,17 @@ A `Structure` supplies Q. Defining one is all that a new kind of effect needs.
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Compound, Expr
+from bayes_ladder.expressions.tree import Col, Compound, Expr, as_expr, node, walk
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.latents.latent import Latent, Precision, Priors
 from bayes_ladder.spec.algebra import Element, scalar
+from bayes_ladder.spec.nodes import Param
 
 
+@node
 class Structure(Compound):
     """The inert part of a linked effect, given as `Param(…, structure=)`.
 
@@ -26,14 +27,24 @@ class Structure(Compound):
     of about 1, so that `sigma` keeps its meaning.
     """
 
+    args: tuple[Expr, ...]
     #: Every subclass by its name, which is how a saved spec refers to it.
     kinds: ClassVar[dict[str, type["Structure"]]] = {}
 
     def __init_subclass__(cls) -> None:
         Structure.kinds[cls.__name__] = cls
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "args", tuple(map(as_expr, self.args)))
+        for part in walk(*self.args):
+            if isinstance(part, Param | Col):
+                raise SpecError(f"{self} cannot depend on {part}. Use a Hyper or a number.")
+
     def levels(self, seen: pd.Index) -> pd.Index:
-        """All the levels, given those that have rows. The others get estimates too."""
+        """All the levels, given those that have rows. The others get estimates too.
+
+        Given its own result, it must return that again.
+        """
         return seen
 
     def precision(self, levels: pd.Index) -> Precision:
@@ -50,9 +61,17 @@ class Linked(Latent):
 
     @classmethod
     def of(cls, part: Element, structure: Structure, levels: pd.Index) -> "Linked":
+        if not structure.levels(levels).equals(levels):
+            raise SpecError(
+                f"{structure} and another structure disagree on the levels of "
+                f"{':'.join(part.by)!r}. Give one of them a copy of the column."
+            )
         found = structure.precision(levels)
-        if np.count_nonzero(found.rows == found.columns) != len(levels):
-            raise SpecError(f"The precision of {structure} must list its whole diagonal once.")
+        if not found.lists_once(len(levels)):
+            raise SpecError(
+                f"The precision of {structure} must list its whole diagonal, and no pair of its "
+                f"{len(levels):,} levels twice."
+            )
         entries, log_determinant = scalar(found.entries), scalar(found.log_determinant)
         return cls((part,), replace(found, entries=entries, log_determinant=log_determinant))
 

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_ladder.errors import DataError, SpecError, listed, warn
-from bayes_ladder.expressions.tree import Col, Expr, Is, Matrix, number
+from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Matrix, number, walk
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.latents.linked import Structure
 from bayes_ladder.model.coordinates import Coordinates
@@ -73,23 +74,39 @@ class Bound:
         return self.everything.table
 
     def level_frame(self, by: By) -> Frame:
-        """One row for each level of a grouping."""
+        """One row for each level of a grouping. A level without rows has NaN in its columns."""
         if not by:
             return ONE_ROW
         if by not in self._level_frames:
             rows = self.everything.take(self.layout.groupings[by].first_rows())
-            numbers, levels = rows.table.numbers, np.arange(rows.size)
-            if (is_empty := rows.codes[by] != levels).any():  # a structure's levels without rows
+            numbers, codes = rows.table.numbers, rows.codes | {by: np.arange(rows.size)}
+            if (is_empty := self.has_no_rows(by)).any():
                 numbers = {key: np.where(is_empty, np.nan, x) for key, x in numbers.items()}
-            table = Table(rows.size, numbers, rows.table.labels)
-            self._level_frames[by] = Frame(table, rows.codes | {by: levels})
+                codes = {k: np.where(is_empty, self._by_label(by, k), x) for k, x in codes.items()}
+            self._level_frames[by] = Frame(Table(rows.size, numbers, rows.table.labels), codes)
         return self._level_frames[by]
+
+    def has_no_rows(self, by: By) -> np.ndarray:
+        """By level. Only a structure can have such levels."""
+        count = self.layout.levels(by)
+        if all(param.structure is None for param in self.spec.params if param.by == by):
+            return np.zeros(count, bool)
+        return np.bincount(self.everything.codes[by] + 1, minlength=count + 1)[1:] == 0
+
+    def _by_label(self, inner: By, outer: By) -> np.ndarray:
+        """The level of `outer` that each label of `inner` names, or else an unseen one."""
+        labels, known = (self.layout.groupings[by].levels for by in (inner, outer))
+        places = np.full(len(labels), -1)
+        if set(outer) <= set(inner):
+            columns = [labels.get_level_values(inner.index(name)) for name in outer]
+            places = locate(known, pd.MultiIndex.from_arrays(columns) if outer[1:] else columns[0])
+        return np.where(places < 0, len(known) + np.arange(len(labels)), places)
 
     def is_within(self, inner: By, outer: By) -> bool:
         """Whether each level of `inner` lies in one level of `outer`."""
         if set(outer) <= set(inner):
             return True
-        if not inner or self.layout.levels(outer) > self.layout.levels(inner):
+        if not inner or np.count_nonzero(~self.has_no_rows(outer)) > self.layout.levels(inner):
             return False
         codes = self.everything.codes
         return np.array_equal(self.level_frame(inner).codes[outer][codes[inner]], codes[outer])
@@ -307,6 +324,7 @@ def check_group_level(bound: Bound, param: Param) -> None:
                 f"more than one level of {', '.join(parent.by)!r}. If labels repeat between "
                 f"them, use by={[*parent.by, *param.by]}."
             )
+    _check_levels_without_rows(bound, param)
     needs = needs_of(param.parents)
     if not needs.numbers or not param.by:
         return
@@ -321,4 +339,19 @@ def check_group_level(bound: Bound, param: Param) -> None:
                 f"Column {name!r} is in the prior of {param.name!r}, so it needs one value in "
                 f"each level of {group!r}, but {bound.table.place(row)} differs ({values[row]:g}). "
                 "Use a group's summary, or move the column into the likelihood."
+            )
+
+
+def _check_levels_without_rows(bound: Bound, param: Param) -> None:
+    """Only rows say what a level's covariates are, and which coarser group it lies in."""
+    if not param.by or not (is_empty := bound.has_no_rows(param.by)).any():
+        return
+    codes, layout = bound.level_frame(param.by).codes, bound.layout
+    for part in walk(*param.parents):
+        by = part.by if isinstance(part, Param) else ()
+        if isinstance(part, Col | Is | Lookup) or (by and codes[by].max() >= layout.levels(by)):
+            empty = listed(layout.groupings[param.by].levels[is_empty].tolist())
+            raise DataError(
+                f"The prior of {param.name!r} uses {part}, which is unknown for the levels that "
+                f"have no rows ({empty}). Move it into the likelihood."
             )

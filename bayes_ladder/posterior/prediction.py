@@ -106,7 +106,7 @@ class Predictor:
             parameter_rules(self.declared) if used == self.declared.args else finite_rules(*used),
             frame,
         )
-        if not self.pooled and (unseen := self._unseen(frame)).any():
+        if not self.pooled and (unseen := self._without_rows(frame)).any():
             raise SpecError(
                 f"The group in {frame.table.place(int(np.argmax(unseen)))} was not fitted, and "
                 "stair 1 has no population to predict it from. Use a higher stair."
@@ -152,6 +152,12 @@ class Predictor:
     def _unseen(self, frame: Frame) -> np.ndarray:
         masks = [codes >= self.bound.layout.levels(by) for by, codes in frame.codes.items()]
         return np.logical_or.reduce([np.zeros(frame.size, bool), *masks])
+
+    def _without_rows(self, frame: Frame) -> np.ndarray:
+        unfitted = self._unseen(frame)
+        for by, codes in frame.codes.items():
+            unfitted |= self.bound.has_no_rows(by).take(codes, mode="clip")
+        return unfitted
 
     def _vectors(self, frame: Frame, rows: int) -> np.ndarray:
         most = int(np.clip(budgets.PREDICTION_VALUES // max(rows, 1), 200, 8000))

@@ -273,7 +273,9 @@ def _terms_and_partners(joint: Joint) -> tuple[list[RowTerm], np.ndarray]:
     terms, partner = joint.row_terms, joint.partners()
     if terms is None:
         raise DoesNotApply("apply() ties its Params together")
-    if partner is None or any(map(joint.layout.is_linked, joint.latent)):
+    if any(map(joint.layout.is_linked, joint.latent)):
+        raise DoesNotApply("a structure links the levels of a Param")
+    if partner is None:
         raise DoesNotApply("its Params are crossed, nested, shared or over two to a group")
     if not len(partner):
         raise DoesNotApply("it has no Params")

@@ -190,8 +190,12 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             structure = parts[record["structure"]] if "structure" in record else None
             return Param(name, parts[prior], record["by"], from_json(shape), correlation, structure)
         case {"kind": "structure", "name": name, "fields": fields}:
+            if name not in Structure.kinds:
+                raise SpecError(
+                    f"The saved model has the structure {name!r}. Define it, then load."
+                )
             state = {key: from_json(value) for key, value in fields.items()}
-            return Structure.kinds[name](args=args, **state)  # type: ignore[call-arg]
+            return Structure.kinds[name](args=args, **state)
         case {"kind": "observed", "response": response, "likelihood": likelihood}:
             return Observed(parts[response], parts[likelihood], args)
         case {"kind": "spec", "observed": observed}:
