@@ -32,7 +32,7 @@ def build(
     step = stair_of(stair)
     problem = Problem(bind_source(spec, table, encoding))
     route = problem.route(step, marginal or ("none" if step.samples else "auto"))
-    return problem.emit(step, route).model
+    return problem.model(step, route)
 
 
 def fit(

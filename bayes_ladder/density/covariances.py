@@ -71,10 +71,14 @@ class SpectralDensity(ABC):
     def slopes(self, s: np.ndarray) -> np.ndarray:
         """The gradient of f."""
 
-    def log_density(self, spreads: Any, partials: Any, s: Any, library: Any = np) -> Any:
+    def log_density(
+        self, spreads: Any, partials: Any, s: Any, library: Any = np, constant: Any = None
+    ) -> Any:
+        """`constant` stands in for our own, in a graph whose numbers can be replaced."""
+        constant = self.constant if constant is None else constant
         slack = library.log((1 - partials) * (1 + partials))
         plain = self.power * library.log(spreads).sum(axis=-1) + (slack * self.exponents).sum(-1)
-        return self.constant + plain + self.of_spectrum(s, library)
+        return constant + plain + self.of_spectrum(s, library)
 
     def many(self, etas: np.ndarray) -> np.ndarray:
         spreads, partials = etas[..., self.places.spreads], etas[..., self.places.partials]

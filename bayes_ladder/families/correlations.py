@@ -31,7 +31,7 @@ class RootWishartCorr(Family):
 
 class RootWishartSpread(Family):
     """A spread's part of the same. Alone it would be Gamma(2, rate): stair 2 holds it at that
-    median, and the emitted model declares it so and adds the rest as a potential."""
+    median, and stair 4's model declares it so and adds the rest as a potential."""
 
     parameters = (positive("rate"),)
     support = POSITIVE

@@ -18,7 +18,7 @@ from bayes_ladder.routes.choose import Routes
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import HYPER, PARAM, Element, content, weights
-from bayes_ladder.stairs.emitted import Centring
+from bayes_ladder.stairs.effects import Centring
 
 
 @dataclass(frozen=True, eq=False)

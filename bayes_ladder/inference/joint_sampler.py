@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import nutpie
+import pymc as pm
 import pytensor
 
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT
@@ -20,8 +21,9 @@ from bayes_ladder.inference.sampler import (
 )
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.internals.nutpie import data_names, started_unlabelled
-from bayes_ladder.internals.pymc import initial_point_fn, is_flat
+from bayes_ladder.internals.pymc import initial_point_fn
 from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.numerics.ranges import REAL
 from bayes_ladder.progress import progress
 from bayes_ladder.stairs.emitted import Emitted
 
@@ -36,13 +38,13 @@ def sample_joint(emitted: Emitted, starts: np.ndarray, options: Options) -> Solu
     refuse_too_many(
         options.chains * options.draws, layout.size, "Ask for fewer draws, or use stair 4."
     )
-    names = [emitted.tensors[name].name for name in layout.spans]
+    names = [layout.spare_name("vector")]
     with progress("Compiling"), GRAPH_LOCK:
-        compiled = started_unlabelled(_compiled(emitted, names), _starting(emitted, starts))
+        compiled = started_unlabelled(_compiled(emitted, names[0]), _starting(emitted, starts))
 
     def run(accept: float) -> tuple[np.ndarray, Stats]:
-        values, stats = run_nuts(compiled, options, options.tune or 500, accept, names)
-        return np.concatenate(values, axis=-1), stats
+        (vectors,), stats = run_nuts(compiled, options, options.tune or 500, accept, names)
+        return vectors, stats
 
     draws, stats = with_smaller_steps(run, options, MOST_DIVERGENT / 5)
     return diagnosed_solution(
@@ -50,17 +52,20 @@ def sample_joint(emitted: Emitted, starts: np.ndarray, options: Options) -> Solu
     )
 
 
-def _compiled(emitted: Emitted, names: list[str]) -> Any:
+def _compiled(emitted: Emitted, name: str) -> Any:
     model = emitted.model
+    if name not in model.named_vars:
+        pm.Deterministic(name, emitted.vector(), model=model)
 
     def compile_model() -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Numba will use object mode")
-            return nutpie.compile_pymc_model(model, var_names=names)
+            return nutpie.compile_pymc_model(model, var_names=[name])
 
     if emitted.data is None:
         return compile_model()
-    graph = pytensor.dprint(model.basic_RVs + model.potentials + model.deterministics, file="str")
+    hidden = [graph for recipe in emitted.recipes.values() for graph in recipe.graphs.values()]
+    graph = pytensor.dprint([*model.named_vars.values(), *hidden], file="str")
     sizes = [len(labels) for labels in model.coords.values()] + [
         x.shape for x in emitted.data.values()
     ]
@@ -74,29 +79,15 @@ def _compiled(emitted: Emitted, names: list[str]) -> Any:
 
 def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarray]:
     """Start near the pilot's values, scattered in their own units, or else from the priors."""
-    bound, model = emitted.bound, emitted.model
-    layout, owners = bound.layout, {rv: name for name, rv in emitted.free.items()}
-    initial: dict[Any, Any] = {}
-    scatter: list[Any] = []
-    for rv in model.free_RVs:
-        name = owners.get(rv)
-        values = starts[:, layout.spans[name]] if name else np.full((1, 1), np.nan)
-        if name and np.isfinite(values).all():
-            initial[rv] = layout.held(name, starts[0])
-            is_free = model.rvs_to_transforms.get(rv) is None
-            scatter.append(2 * values.std(axis=0) if is_free and len(values) > 1 else 0.5)
-            continue
-        if not is_flat(rv) and (rv.ndim or len(starts) == 1):
-            initial[rv] = "prior"
-        scatter.append(0.0)
-    if bound.centring and np.isfinite(starts[0]).all():
-        intercept, means = bound.centring
-        raw = model.named_vars.get(
-            layout.spare_name(f"{emitted.name(bound.spec.variables[intercept.name])}_raw")
-        )
-        if raw is not None and raw.ndim == 0:
-            shift = sum(mean * starts[0, layout.start(part)] for part, mean in means.items())
-            initial[raw] = starts[0, layout.start(intercept)] + shift
+    model, known = emitted.model, emitted.values(starts[0])
+    initial: dict[Any, Any] = {
+        rv: "prior"
+        for rv in model.free_RVs
+        if not emitted.is_flat(rv) and (rv.ndim or len(starts) == 1)
+    }
+    initial |= known
+    sizes = {rv: _scatter(emitted, name, starts) for name, rv in emitted.free.items()}
+    scatter = [sizes.get(rv, 0.5) if rv in known else 0.0 for rv in model.free_RVs]
     first = initial_point_fn(model=model, overrides=initial, return_transformed=True)
 
     def start(seed: int) -> np.ndarray:
@@ -108,3 +99,13 @@ def _starting(emitted: Emitted, starts: np.ndarray) -> Callable[[int], np.ndarra
         )
 
     return start
+
+
+def _scatter(emitted: Emitted, name: str, starts: np.ndarray) -> Any:
+    """How far from the pilot's centre a chain may start, in the sampler's coordinates."""
+    bound = emitted.bound
+    if bound.centring and bound.centring[0].name == name:
+        return 0.0  # the sampler moves it at the covariates' means, where its spread is unknown
+    spread = 2 * starts[:, bound.layout.spans[name]].std(axis=0)
+    is_known = len(starts) > 1 and np.isfinite(spread).all()
+    return spread if is_known and bound.spec.supports[name] == REAL else 0.5

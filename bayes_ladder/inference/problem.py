@@ -69,15 +69,23 @@ class Problem:
 
         return pilot(self.routes)
 
-    def emit(self, stair: Stair, route: Route | None, reusable: bool = False) -> Any:
+    def emit(
+        self, stair: Stair, route: Route | None, reusable: bool = False, public: bool = False
+    ) -> Any:
         """The stair's PyMC model. In a `reusable` one, the table's numbers can be replaced."""
         from bayes_ladder.stairs.builders import emit
+        from bayes_ladder.stairs.emitted import Emitted
 
-        key = stair, route and route.name, reusable
+        key = stair, route and (route.name, route.traits.absorbed), reusable, public
         if key not in self._models:
             centrings = self.pilot.centrings if stair.samples and route is None else {}
-            self._models[key] = emit(self.bound, stair, route, centrings, reusable)
+            empty = Emitted(self.bound, {} if reusable else None, public)
+            self._models[key] = emit(empty, stair, route, centrings)
         return self._models[key]
+
+    def model(self, stair: Stair, route: Route | None) -> Any:
+        """The model that users get. On stair 5 its columns are `pm.Data`."""
+        return self.emit(stair, route, public=stair.samples).model
 
     def modes(self, stair: Stair, steps: int = Options.max_iterations) -> Any:
         if stair not in self._modes:

@@ -31,6 +31,11 @@ class Block:
         """Which members differ from their standard coordinate."""
         return np.count_nonzero(self.mixing, axis=1) > 1
 
+    def mixed_into(self, parts: list[Element]) -> list[Element]:
+        """The other members that the user's values of these depend on."""
+        used = self.mixing[[self.members.index(part) for part in parts]].any(axis=0)
+        return [x for x, is_used in zip(self.members, used) if is_used and x not in parts]
+
     def combination(self, row: int, parts: list[Expr]) -> Expr:
         weights = self.mixing[row].tolist()
         return total(x if w == 1 else Const(w) * x for w, x in zip(weights, parts) if w)
@@ -62,6 +67,10 @@ class Coordinates:
         correlated = next((b for b in self.layout.correlated if members[0] in b.members), None)
         spreads = [priors[member].usual["sigma"] for member in members] if correlated else []
         return Block(basis, members, np.array(basis.mixing), spreads, correlated)
+
+    def block_of(self, part: Element) -> Block | None:
+        """The block of a coefficient or an effect."""
+        return next((block for block in self.blocks if part in block.members), None)
 
     def is_moved(self, part: Element) -> bool:
         return part in self._homes

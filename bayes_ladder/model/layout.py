@@ -16,7 +16,7 @@ from bayes_ladder.latents.linked import Linked
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
-from bayes_ladder.spec.nodes import Param, Spec, Variable
+from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable
 from bayes_ladder.tables.table import Labels
 
 
@@ -101,6 +101,9 @@ class Layout:
             (*values.shape[:-1], *((self.levels(by),) if by else ()), *variable.lengths)
         )
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.array(name, np.zeros(self.size)).shape
+
     def held(self, name: str, values: np.ndarray) -> np.ndarray:
         """The same, but a correlation matrix stays as its partial correlations."""
         return values[..., self.spans[name]] if name in self.matrices else self.array(name, values)
@@ -128,6 +131,9 @@ class Layout:
             for axis in range(axes):
                 claim((name, axis), f"{names[name]}_dim" + f"_{axis}" * (axes > 1))
         return names
+
+    def row_dimension(self, item: Observed) -> str:
+        return self.spare_name(f"{self.names[item]}_row")
 
     def spare_name(self, wanted: str) -> str:
         while wanted in self.names.values():

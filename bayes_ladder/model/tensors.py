@@ -54,10 +54,11 @@ class Tensors:
             return self._variable(expr)
         if is_known(expr) and not any(isinstance(p, Apply) for p in walk(expr)):
             parts = scalars(expr)
-            by_row = bool(content(expr))
-            columns = [self.frame.column(p) if by_row else self.frame.data(p) for p in parts.flat]
-            stacked = np.stack(columns, axis=-1)
-            return self.constant(stacked.reshape(stacked.shape[:-1] + parts.shape)), by_row
+            if content(expr):
+                return self.by_row(parts), True
+            return self.constant(
+                np.reshape([*map(self.frame.data, parts.flat)], parts.shape)
+            ), False
         args = [self.build(child) for child in expr.children]
         by_row = any(flag for _, flag in args)
         if isinstance(expr, Apply):
@@ -70,6 +71,15 @@ class Tensors:
             return pt.stack(pt.broadcast_arrays(*values), axis=-1), by_row
         return operation(expr.name, pt)(*values), by_row  # type: ignore[attr-defined]
 
+    def by_row(self, parts: np.ndarray) -> Any:
+        """An array of expressions that have only data, with the rows first."""
+        stacked = np.stack([self.frame.column(part) for part in parts.flat], axis=-1)
+        return self.constant(stacked.reshape(stacked.shape[:-1] + parts.shape))
+
+    def index(self, by: tuple[str, ...]) -> Any:
+        """Each row's level."""
+        return self.constant(self.frame.codes[by])
+
     def _variable(self, expr: Any) -> tuple[Any, bool]:
         by = getattr(expr, "by", ())
         value = self.variables[expr] if expr in self.variables else self.variables[expr.name]
@@ -81,7 +91,7 @@ class Tensors:
             )
         codes = getattr(expr, "at", ()) or by
         if by and codes != self.own:
-            value = value[self.constant(self.frame.codes[codes])]
+            value = value[self.index(codes)]
         return value, bool(by)
 
     @staticmethod
@@ -121,11 +131,7 @@ def unpack(layout: Layout, vector: Any) -> dict[str, Any]:
     variables = {}
     for name, span in layout.spans.items():
         flat = vector[span]
-        variables[name] = (
-            flat
-            if name in layout.matrices
-            else flat.reshape(layout.array(name, np.empty(layout.size)).shape)
-        )
+        variables[name] = flat if name in layout.matrices else flat.reshape(layout.shape(name))
     return variables
 
 

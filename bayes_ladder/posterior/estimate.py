@@ -80,9 +80,10 @@ class Estimate:
     @property
     def model(self) -> Any:
         """The `pm.Model` whose log density this stair maximised or sampled."""
-        return self.problem.emit(
-            self.step, self.integrator if self.options.method == "nuts" else None
-        ).model
+        route = self.integrator if self.options.method == "nuts" else None
+        if route is not None and self.step.samples:
+            route = route.copy(Coefficients.WITH_PRIORS)
+        return self.problem.model(self.step, route)
 
     @cached_property
     def integrator(self) -> Route | None:

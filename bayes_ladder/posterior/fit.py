@@ -82,15 +82,11 @@ class Fit(Tabulated):
     @cached_property
     def idata(self) -> xr.DataTree:
         """Draws for ArviZ. On stairs 1 to 4 they come from that stair's approximation."""
-        from bayes_ladder.posterior.inference_data import dataset, tree
+        from bayes_ladder.posterior.inference_data import posterior_dataset, tree
 
         held = self.spec.held if self.step.holds_eta else ()
-        posterior = dataset(
-            self.bound,
-            self.joint_draws(typed=True),
-            [n for n in self.names if n not in held],
-            ("chain", "draw"),
-        )
+        names = [name for name in self.names if name not in held]
+        posterior = posterior_dataset(self.bound, self.joint_draws(), names)
         return tree(
             self.bound, self.step, self.options.method, posterior, self.solution.sample_stats
         )

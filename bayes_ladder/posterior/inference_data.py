@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.stairs.record import Stair
+from bayes_ladder.stairs.standard_variables import standard_variables
 
 
 def dataset(
@@ -21,6 +22,21 @@ def dataset(
         coords |= axes
         arrays[layout.names[name]] = ((*leading, *axes), layout.array(name, values))
     return xr.Dataset(arrays, {dim: _plain(labels) for dim, labels in coords.items()})
+
+
+def posterior_dataset(bound: Bound, draws: np.ndarray, names: list[str]) -> xr.Dataset:
+    """The user's variables and, if all are there, the joint model's other free ones.
+
+    `draws` come in standard coordinates. To save memory, they leave in the user's.
+    """
+    leading, extra = ("chain", "draw"), {}
+    if len(names) == len(bound.layout.spans):
+        for name, axes, values in standard_variables(bound, draws):
+            coords = {dim: _plain(labels) for dim, labels in axes.items()}
+            extra[name] = xr.DataArray(values.copy(), coords, (*leading, *axes))
+    for chain in draws if bound.coordinates.blocks else ():
+        chain[:] = bound.coordinates.typed(chain)
+    return dataset(bound, draws, names, leading).assign(extra)
 
 
 def _plain(labels: Any) -> Any:
@@ -46,7 +62,7 @@ def observed_data(bound: Bound) -> xr.Dataset:
 
 
 def row_dimension(bound: Bound, place: int) -> str:
-    return bound.layout.spare_name(f"{bound.layout.names[bound.spec.observed[place]]}_row")
+    return bound.layout.row_dimension(bound.spec.observed[place])
 
 
 def tree(

@@ -253,7 +253,9 @@ class LinearModel:
 
     def _blocked(self, chosen: set[Element]) -> set[Expr]:
         """The Hypers whose own priors, or whose place in another's, rule out integrating them."""
-        blocked: set[Expr] = set()
+        # A variable is integrated whole or not at all, so that a PyMC model can leave it out.
+        split = {part.name for part in self.layout.eta if part not in chosen}
+        blocked: set[Expr] = {part for part in chosen if part.name in split}
         for part in self.layout.eta:
             prior = self.bound.priors.get(part)
             if prior is None:

@@ -2,34 +2,27 @@
 
 import numpy as np
 
-from bayes_ladder.expressions.tree import walk
-from bayes_ladder.model.bound import Bound
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import Variable
-from bayes_ladder.stairs.emitted import Centring, Emitted
+from bayes_ladder.stairs.effects import Centring, linked_form
+from bayes_ladder.stairs.emitted import Emitted
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.roles import estimated_params, free_hypers, held_values, maximised_hypers
+from bayes_ladder.stairs.sampled import Sampled
 
 
 def emit(
-    bound: Bound,
-    stair: Stair,
-    route: Route | None,
-    centrings: dict[Element, Centring],
-    reusable: bool = False,
+    emitted: Emitted, stair: Stair, route: Route | None, centrings: dict[Element, Centring]
 ) -> Emitted:
-    with GRAPH_LOCK:
-        emitted = Emitted(bound, {} if reusable else None)
-        with emitted.model:
-            if stair.samples:
-                _sampled(emitted, route, centrings)
-            elif route is None:
-                _joint_mode(emitted, stair)
-            else:
-                _marginal_mode(emitted, stair, route)
-            emitted.name_typed_variables()
+    """Fill an empty model."""
+    with GRAPH_LOCK, emitted.model:
+        if stair.samples:
+            _sampled(emitted, route, centrings)
+        elif route is None:
+            _joint_mode(emitted, stair)
+        else:
+            _marginal_mode(emitted, stair, route)
     return emitted
 
 
@@ -40,11 +33,16 @@ def _joint_mode(emitted: Emitted, stair: Stair) -> None:
     declare = emitted.with_prior if stair.pools else emitted.flat
     estimated = {part.name for part in free_hypers(bound) + estimated_params(bound, stair)}
     for variable in bound.spec.hypers + bound.spec.params:
-        if variable.name in estimated:
+        if variable.name not in estimated:
+            if variable in bound.spec.hypers:
+                emitted.hold(variable, eta)
+        elif stair.pools and bound.layout.is_linked(bound.layout.elements(variable)[0]):
+            form = linked_form(emitted, variable)
+            emitted.tensors[variable.name] = emitted.with_form(variable, form)
+        else:
             declare(variable)
-        elif variable in bound.spec.hypers:
-            emitted.hold(variable, eta)
     emitted.observe()
+    emitted.name_typed_variables()
 
 
 def _marginal_mode(emitted: Emitted, stair: Stair, route: Route) -> None:
@@ -58,38 +56,19 @@ def _marginal_mode(emitted: Emitted, stair: Stair, route: Route) -> None:
         else:
             emitted.hold(hyper, np.ones(bound.layout.n_eta))
     if stair.uses_hyper_priors:
-        emitted.joint_priors(measure=False)
+        emitted.joint_priors()
     emitted.integrate(route)
+    emitted.name_typed_variables()
 
 
 def _sampled(emitted: Emitted, route: Route | None, centrings: dict[Element, Centring]) -> None:
-    """Stair 5: p(θ, η | D), or with a route p(η | D)."""
+    """Stair 5: p(θ, η | D), or with a route p(η | D), less any coefficients that it integrates."""
     spec, layout = emitted.bound.spec, emitted.bound.layout
-    pending = list(spec.hypers if route else spec.hypers + spec.params)
-
-    def declare(variable: Variable) -> None:
-        if variable not in pending:
-            return
-        pending.remove(variable)
-        parts = layout.elements(variable)
-        chained = emitted.bound.chained_priors
-        needs = [
-            *variable.parents,
-            *(arg for p in parts if p in chained for arg in chained[p].args),
-        ]
-        needs += filter(None, (centrings[p].shift for p in parts if p in centrings))
-        for other in walk(*needs):
-            if isinstance(other, Variable | Element):
-                declare(spec.variables[other.name])
-        if parts[0] in centrings:
-            emitted.recentred(variable, centrings)
-        else:
-            emitted.with_prior(variable, as_partials=True)
-
-    while pending:
-        declare(pending[0])
-    emitted.joint_priors(measure=True)
     if route is None:
-        emitted.observe()
-    else:
-        emitted.integrate(route)
+        Sampled(emitted, [*spec.hypers, *spec.params], centrings).declare_all()
+        return emitted.observe()
+    absorbed = {layout.eta[place].name for place in route.traits.absorbed}
+    for name in absorbed:
+        emitted.hold(spec.variables[name], np.zeros(layout.n_eta))
+    Sampled(emitted, [x for x in spec.hypers if x.name not in absorbed], {}).declare_all()
+    return emitted.integrate(route)

@@ -13,44 +13,40 @@ import pytensor.tensor as pt
 
 from bayes_ladder.density.covariances import root_wisharts
 from bayes_ladder.density.hyper_prior import lkj_terms
-from bayes_ladder.density.linked import ends_of, entry_density, entry_frame
 from bayes_ladder.expressions.tree import Expr
-from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.internals.pymc import is_flat
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.routes.route import Route
-from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import Variable
+from bayes_ladder.spec.nodes import Observed, Variable
+from bayes_ladder.stairs.columns import Columns, ColumnTensors
+from bayes_ladder.stairs.correlations import correlation_matrix, root_wishart_density, symmetric
+from bayes_ladder.stairs.forms import Form, Recipe, declare_form, observe_total
 from bayes_ladder.stairs.op import LogMarginal
-
-
-@dataclass(frozen=True)
-class Centring:
-    """How far to centre each level of one scalar: 1 is centred and 0 non-centred.
-
-    `shift` is what the data cannot tell from it, such as the intercept, and `spread` is the
-    scale at which the sampled variable has the original's units.
-    """
-
-    weight: np.ndarray | float
-    shift: Expr | None = None
-    spread: np.ndarray | float = 1.0
+from bayes_ladder.stairs.standard_variables import is_standard_covariance, standard_name
 
 
 @dataclass
 class Emitted:
-    """A model, and each variable's tensor in it. `free` has those that are plain random variables.
+    """A model, and each variable's tensor in it, in standard coordinates. `free` has the random
+    variables by name, and `blocks` those that stand for several places of η.
 
-    With `data`, every number from the table is a shared variable, and is listed there by name.
+    With `data`, every number from the table is a shared variable, and is listed there by name. In
+    a model that `is_public` the columns are `pm.Data`; otherwise they are folded into constants.
     """
 
     bound: Bound
     data: dict[str, np.ndarray] | None = None
+    is_public: bool = False
     model: Any = field(default_factory=lambda: pm.Model(model=None))
     tensors: dict[Any, Any] = field(default_factory=dict)
     free: dict[str, Any] = field(default_factory=dict)
+    blocks: dict[Any, np.ndarray] = field(default_factory=dict)
+    recipes: dict[Any, Recipe] = field(default_factory=dict)
+    _columns: dict[Frame, Columns] = field(default_factory=dict)
 
-    def _constant(self, value: Any) -> Any:
+    def constant(self, value: Any) -> Any:
         if self.data is None:
             return pt.as_tensor(value)
         name = f"data {len(self.data)}"
@@ -64,50 +60,54 @@ class Emitted:
         )
         return {"dims": tuple(axes)} if axes else {}
 
-    def _builder(self, variable: Variable, axes: int) -> Callable[[Expr], Any]:
-        by = getattr(variable, "by", ())
+    def builder(
+        self, variable: Variable, axes: int, known: dict[Any, Any] | None = None
+    ) -> Callable[[Expr], Any]:
+        """Builds expressions on a variable's levels, with the `known` tensors in place of ours."""
+        by, tensors = getattr(variable, "by", ()), self.tensors | (known or {})
+        frame = self.bound.level_frame(by)
+        if not (self.is_public and by):
+            return functools.partial(Tensors(frame, tensors, by, self.constant), axes=axes)
+        dim = self._shaped(variable.name)["dims"][0]
         return functools.partial(
-            Tensors(self.bound.level_frame(by), self.tensors, by, self._constant), axes=axes
+            ColumnTensors(self._columns_of(frame, dim, f"{dim}_"), tensors, by), axes=axes
         )
+
+    def _columns_of(self, frame: Frame, dim: str, prefix: str) -> Columns:
+        fresh = Columns(self.model, self.bound.layout, frame, dim, prefix)
+        return self._columns.setdefault(frame, fresh)
 
     def _potential(self, name: str, value: Any) -> None:
         pm.Potential(self.bound.layout.spare_name(name), pt.as_tensor(value))
 
     def name(self, variable: Variable) -> str:
         """A variable in standard coordinates leaves its own name to `name_typed_variables`."""
-        layout = self.bound.layout
-        name = layout.names[variable.name]
-        moved = variable.name in self.bound.coordinates.moved
-        return layout.spare_name(f"{name}_standard") if moved else name
+        layout, moved = self.bound.layout, variable.name in self.bound.coordinates.moved
+        return standard_name(layout, variable.name) if moved else layout.names[variable.name]
 
     def name_typed_variables(self) -> None:
         """Derive the variables that the user named from their standard coordinates."""
-        layout, coordinates = self.bound.layout, self.bound.coordinates
         for name, variable in self.bound.spec.variables.items():
             tensor = self.tensors.get(name)
-            if (
-                name not in coordinates.moved
-                or tensor is None
-                or isinstance(tensor, pt.TensorConstant)
-            ):
-                continue
-            value = self._typed(variable)
-            if name in layout.matrices:
-                size = len(layout.matrices[name].members)
-                half = pt.as_tensor(np.eye(size) / 2)[np.tril_indices(size, -1)].set(value)
-                value = half + half.T
-            value = value.reshape(layout.array(name, np.empty(layout.size)).shape)
-            pm.Deterministic(layout.names[name], value, **self._shaped(name))
+            is_held = tensor is None or isinstance(tensor, pt.TensorConstant)
+            if name in self.bound.coordinates.moved and not is_held:
+                self.name_typed(variable)
+
+    def name_typed(self, variable: Variable) -> Any:
+        layout, name = self.bound.layout, variable.name
+        value, shape = self._typed(variable), layout.shape(name)
+        value = symmetric(value, shape[0]) if name in layout.matrices else value.reshape(shape)
+        return pm.Deterministic(layout.names[name], value, **self._shaped(name))
 
     def _typed(self, variable: Variable) -> Any:
         """A moved variable's scalars in the user's coordinates, on the last axis."""
-        coordinates, build = self.bound.coordinates, self._builder(variable, 0)
+        coordinates, build = self.bound.coordinates, self.builder(variable, 0)
         parts = self.bound.layout.elements(variable)
-        block = next((block for block in coordinates.blocks if parts[0] in block.members), None)
+        block = coordinates.block_of(parts[0])
         if block is None:
             return pt.stack([build(coordinates.expr(part)) for part in parts], axis=-1)
         rows = block.mixing[[block.members.index(part) for part in parts]]
-        return pt.dot(pt.stack(list(map(build, block.members)), axis=-1), self._constant(rows.T))
+        return pt.dot(pt.stack(list(map(build, block.members)), axis=-1), self.constant(rows.T))
 
     def _keep(self, variable: Variable, tensor: Any) -> None:
         self.tensors[variable.name] = self.free[variable.name] = tensor
@@ -137,8 +137,7 @@ class Emitted:
         else:
             ends = [None if math.isinf(end) else end for end in (lower, upper)]
             start = np.full(
-                layout.array(variable.name, np.empty(layout.size)).shape,
-                lower + 1 if ends[1] is None else upper - 1,
+                layout.shape(variable.name), lower + 1 if ends[1] is None else upper - 1
             )
             tensor = pm.Flat(
                 name, transform=pm.distributions.transforms.Interval(*ends), initval=start, **shaped
@@ -148,31 +147,51 @@ class Emitted:
             self._correlations(variable, tensor)
 
     def _correlations(self, variable: Variable, partials: Any) -> None:
-        factor = _correlation_factor(
-            partials, len(self.bound.layout.matrices[variable.name].members)
-        )
-        pm.Deterministic(
-            self.name(variable), pt.dot(factor, factor.T), **self._shaped(variable.name)
-        )
+        matrix = correlation_matrix(partials, self.bound.layout.shape(variable.name)[0])
+        pm.Deterministic(self.name(variable), matrix, **self._shaped(variable.name))
 
-    def joint_priors(self, measure: bool) -> None:
-        """Each block's default prior, less the Gamma that its spreads were declared with."""
+    def joint_priors(self) -> None:
+        """For a mode: each block's default prior, less the Gamma that its spreads were given."""
         layout = self.bound.layout
-        for name, prior in root_wisharts(self.bound, measure).items():
-            build = self._builder(self.bound.spec.variables[name], 0)
+        for name, prior in root_wisharts(self.bound, measure=False).items():
+            build = self.builder(self.bound.spec.variables[name], 0)
             spreads = pt.stack([build(layout.eta[place]) for place in prior.places.spreads])
-            partials, rates = self.tensors[name], self._constant(np.diag(prior.units))
-            root = (rates * spreads)[:, None] * _correlation_factor(partials, prior.size)
-            s = pt.linalg.svd(root, full_matrices=False, compute_uv=False)
-            declared = pm.logp(pm.Gamma.dist(2.0, rates), spreads).sum()
-            density = prior.log_density(spreads, partials, s, pt) - prior.constant - declared
-            self._potential(f"{layout.names[name]}_prior", density + self._constant(prior.constant))
+            density = root_wishart_density(prior, spreads, self.tensors[name], self.constant)
+            declared = pm.logp(pm.Gamma.dist(2.0, np.diag(prior.units)), spreads).sum()
+            self._potential(f"{layout.names[name]}_prior", density - declared)
 
-    def with_prior(self, variable: Variable, as_partials: bool = False) -> None:
+    def add_form(self, name: str, form: Form, shape: tuple[int, ...], **dims: Any) -> Any:
+        variable, recipe = declare_form(name, form, shape, **dims)
+        self.recipes[variable] = recipe
+        return variable
+
+    def with_form(self, variable: Variable, form: Form) -> Any:
+        """A free variable under the user's name, unless it is a standard covariance."""
+        layout, name = self.bound.layout, variable.name
+        is_standard = is_standard_covariance(self.bound, name)
+        label = self.name(variable) if is_standard else layout.names[name]
+        self.free[name] = self.add_form(label, form, layout.shape(name), **self._shaped(name))
+        return self.free[name]
+
+    def values(self, vectors: np.ndarray) -> dict[Any, np.ndarray]:
+        """Stair 5's free variables at some flat vectors, where those are finite."""
+        bound, typed = self.bound, self.bound.coordinates.typed(vectors)
+        found = {rv: vectors[..., places] for rv, places in self.blocks.items()}
+        for name, rv in self.free.items():
+            source = vectors if is_standard_covariance(bound, name) else typed
+            found[rv] = bound.layout.array(name, source)
+        return {rv: values for rv, values in found.items() if np.isfinite(values).all()}
+
+    def is_flat(self, rv: Any) -> bool:
+        return not self.recipes[rv].is_proper if rv in self.recipes else is_flat(rv)
+
+    def vector(self) -> Any:
+        """Every variable in standard coordinates, in the layout's order."""
+        return pt.concatenate([self.tensors[name].ravel() for name in self.bound.layout.spans])
+
+    def with_prior(self, variable: Variable) -> None:
         layout = self.bound.layout
         name, parts = self.name(variable), layout.elements(variable)
-        if layout.is_linked(parts[0]):
-            return self._linked(variable)
         chained = [self.bound.chained_priors.get(part) for part in parts]
         correlated = chained != [self.bound.priors.get(part) for part in parts]
         if (
@@ -183,18 +202,18 @@ class Emitted:
             self.flat(variable)
         else:
             prior = chained[0] if correlated else variable.prior
-            family, args = pymc_form(prior, self._builder(variable, len(variable.shape)))  # type: ignore[arg-type]
+            family, args = pymc_form(prior, self.builder(variable, len(variable.shape)))  # type: ignore[arg-type]
             return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
         if variable.prior.family.is_correlation and not variable.prior.family.is_joint:
             exponents, constant = lkj_terms(
-                variable.prior, len(layout.matrices[variable.name].members), as_partials
+                variable.prior, len(layout.matrices[variable.name].members), as_partials=False
             )
             partials = self.tensors[variable.name]
             self._potential(
                 f"{name}_prior", (exponents * pt.log1p(-(partials**2))).sum() + constant
             )
         elif correlated:
-            build = self._builder(variable, 0)
+            build = self.builder(variable, 0)
             densities = [
                 log_density(prior, build(part), build).sum()
                 for part, prior in zip(parts, filter(None, chained))
@@ -202,110 +221,46 @@ class Emitted:
             self._potential(f"{name}_prior", pt.add(*densities))
         return None
 
-    def _linked(self, variable: Variable) -> None:
-        self.flat(variable)
-        build, densities = self._builder(variable, 0), []
-        for part in self.bound.layout.elements(variable):
-            precision, prior = self.bound.layout.latents[part].precision, self.bound.priors[part]
-            assert precision is not None
-            sides = dict.fromkeys(ends_of(part), build(part - prior.usual["mu"]))
-            by_entry = Tensors(entry_frame(precision), self.tensors | sides, None, self._constant)
-            densities.append(by_entry(entry_density(part, precision, prior.usual["sigma"])).sum())
-        self._potential(f"{self.name(variable)}_prior", pt.add(*densities))
-
-    def recentred(self, variable: Variable, centrings: dict[Element, Centring]) -> None:
-        """Sample a shifted and rescaled variable from the same family, and derive this one."""
-        layout, parts = self.bound.layout, self.bound.layout.elements(variable)
-        name, shaped = self.name(variable), self._shaped(variable.name)
-        chained = self.bound.chained_priors
-        if len(parts) > 1 and all(
-            chained[p] == self.bound.priors[p] and centrings[p].shift is None for p in parts
-        ):
-            shape = layout.array(variable.name, np.empty(layout.size)).shape
-            weights, spreads = (
-                np.stack(
-                    [
-                        np.broadcast_to(getattr(centrings[p], key), layout.levels(p.by))
-                        for p in parts
-                    ],
-                    -1,
-                ).reshape(shape)
-                for key in ("weight", "spread")
-            )
-            build = self._builder(variable, len(variable.shape))
-            value = self._raw(
-                f"{name}_raw", variable.prior, Centring(weights, None, spreads), build, shaped
-            )
-        else:
-            by_level = {"dims": shaped["dims"][:1]} if parts[0].by else {}
-            for part in parts:
-                label = f"{name}_raw" + f"_{part.index}" * bool(variable.shape)
-                self.tensors[part] = self._raw(
-                    label, chained[part], centrings[part], self._builder(variable, 0), by_level
-                )
-            value = self.tensors[parts[0]]
-            if variable.shape:
-                value = pt.stack([self.tensors[part] for part in parts], -1).reshape(
-                    (*value.shape, *variable.lengths)
-                )
-        self.tensors[variable.name] = pm.Deterministic(name, value, **shaped)
-
-    def _raw(
-        self, name: str, prior: Distribution, centring: Centring, build: Any, shaped: dict[str, Any]
-    ) -> Any:
-        name = self.bound.layout.spare_name(name)
-        shift = 0.0 if centring.shift is None else build(centring.shift)
-        if not prior.family.proper:
-            return pm.Flat(name, **shaped) - shift
-        family, args = pymc_form(prior, build)
-        location, scale = prior.family.location or "mu", prior.family.scale or "sigma"
-        is_log = prior.family.from_normal is not None
-        weight, spread = map(self._constant, (centring.weight, centring.spread))
-        centre, anchor = args[location], weight * (args[location] + shift)
-        stretch = 1.0 if np.all(centring.weight == 1) else (args[scale] / spread) ** (1 - weight)
-        raw = (pm.Normal if is_log else family)(
-            name, **args | {location: anchor, scale: args[scale] / stretch}, **shaped
-        )
-        value = centre + stretch * (raw - anchor)
-        return pt.exp(value) if is_log else value
-
     def observe(self) -> None:
         for item, frame in zip(self.bound.spec.observed, self.bound.frames):
-            name, build = (
-                self.bound.layout.names[item],
-                Tensors(frame, self.tensors, None, self._constant),
-            )
-            y = frame.column(item.response)
-            counts = item.likelihood.family.discrete and frame.frequency is None
-            y = y.astype(np.int64) if counts else y
-            y = y if self.data is None else self._constant(y)
-
-            def by_row(expr: Expr, build: Tensors = build) -> Any:
-                value = build(expr)
-                return value[:, 0] if value.ndim == 2 else value
-
+            name = self.bound.layout.names[item]
             if frame.frequency is None:
-                family, args = pymc_form(item.likelihood, by_row)
-                family(
-                    name,
-                    **args,
-                    observed=y,
-                )
+                self._observe_rows(item, frame)
             else:
-                pm.Potential(
-                    name, self._constant(frame.frequency) * log_density(item.likelihood, y, by_row)
-                )
+                by_row = _by_row(Tensors(frame, self.tensors, None, self.constant))
+                y = self.constant(frame.column(item.response))
+                rows = self.constant(frame.frequency) * log_density(item.likelihood, y, by_row)
+                observe_total(name, rows.sum(), "the table was reduced, and has no rows")
             if frame.table.constant:
                 self._potential(f"{name}_constant", frame.table.constant)
 
+    def _observe_rows(self, item: Observed, frame: Frame) -> None:
+        layout, y = self.bound.layout, frame.column(item.response)
+        name, dims = layout.names[item], {}
+        y = y.astype(np.int64) if item.likelihood.family.discrete else y
+        if self.is_public:
+            dims["dims"] = dim = layout.row_dimension(item)
+            prefix = "" if frame is self.bound.frames[0] else f"{name}_"
+            columns = self._columns_of(frame, dim, prefix)
+            self.model.add_coord(dim, length=self.model.dim_lengths.get(columns.dim, frame.size))
+            build: Tensors = ColumnTensors(columns, self.tensors, None)
+            y = columns.response(name, y)
+        else:
+            build = Tensors(frame, self.tensors, None, self.constant)
+            y = y if self.data is None else self.constant(y)
+        family, args = pymc_form(item.likelihood, _by_row(build))
+        family(name, **args, observed=y, **dims)
+
     def integrate(self, route: Route) -> None:
         eta = [pt.atleast_1d(self.tensors[hyper.name]).ravel() for hyper in self.bound.spec.hypers]
-        self._potential(
-            "log_marginal", LogMarginal(route)(pt.concatenate(eta) if eta else np.empty(0))[0]
-        )
+        total = LogMarginal(route)(pt.concatenate(eta) if eta else np.empty(0))[0]
+        name = self.bound.layout.spare_name("log_marginal")
+        observe_total(name, total, "its group effects are integrated out")
 
 
-def _correlation_factor(partials: Any, size: int) -> Any:
-    matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
-    slack = pt.log1p(-((matrix - np.eye(size)) ** 2))
-    return matrix * pt.exp(pt.dot(slack, np.triu(np.full((size, size), 0.5), 1)))
+def _by_row(build: Tensors) -> Callable[[Expr], Any]:
+    def column(expr: Expr) -> Any:
+        value = build(expr)
+        return value[:, 0] if value.ndim == 2 else value
+
+    return column

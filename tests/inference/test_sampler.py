@@ -14,7 +14,7 @@ def test_the_joint_model_gives_the_exact_posterior(data):
     table, spec = data("eight_schools"), bl.normal_normal("y", "school", "se")
     joint, exact = bl.fit(spec, table, 5, "none", seed=1), bl.fit(spec, table, 4).groups()
     assert (joint.route, joint.status) == ("none", "converged")
-    assert "theta_raw" in joint.model.named_vars
+    assert joint.model["theta"] in joint.model.free_RVs
     assert (np.abs(joint.groups()[COLUMNS] - exact[COLUMNS]).max(axis=1) < 0.2 * exact.sd).all()
     np.testing.assert_allclose(
         joint.point.theta, joint.idata["posterior"]["theta"].mean(("chain", "draw"))

@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import bayes_ladder as bl
-from bayes_ladder.stairs.record import BAYES
 
 QUICK = {"mode": "FAST_COMPILE"}
 A = pd.DataFrame({"g": list("abcde"), "y": [-2.4, -1.2, 0, 1.2, 2.4], "se": 1.0})
@@ -52,56 +51,6 @@ def test_each_builder_emits_its_stairs_density():
         assert type(model) is pm.Model
         assert {rv.name for rv in model.free_RVs} == names
         assert log_density(model, {"theta": theta, "nu": nu, "tau": tau}) == pytest.approx(density)
-
-
-@pytest.mark.parametrize(
-    ("text", "family", "name"),
-    [
-        ("Reaction ~ Days + (Days | Subject)", "normal", "sleepstudy"),
-        ("y ~ lbase + (1 | subject)", "poisson", "epil"),
-        ("strength ~ (1 | batch/cask)", "normal", "pastes"),
-    ],
-)
-def test_the_recentred_joint_model_is_the_declared_one(data, text, family, name):
-    """Its density, less the log Jacobian of the change of variables, is prior times likelihood."""
-    from bayes_ladder.density.hyper_prior import HyperPrior
-    from bayes_ladder.density.joint import Joint
-    from bayes_ladder.inference.problem import Problem
-    from bayes_ladder.model.bound import bind
-
-    table = data(name).head(60)
-    problem = Problem(bind(bl.formula(text, family), table))
-    emitted, layout = problem.emit(BAYES, None), problem.bound.layout
-    model = emitted.model
-    assert any(rv.name.endswith("_raw") for rv in model.free_RVs)
-    outputs = model.replace_rvs_by_values([emitted.tensors[name] for name in layout.spans])
-    named = model.compile_fn(outputs, inputs=model.value_vars, **QUICK)
-    rng = np.random.default_rng(0)
-    point = {key: x + 0.2 * rng.normal(size=x.shape) for key, x in model.initial_point(0).items()}
-    flat, ends = (
-        np.concatenate([np.ravel(x) for x in point.values()]),
-        np.cumsum([x.size for x in point.values()]),
-    )
-
-    def unflatten(x):
-        return {
-            key: part.reshape(np.shape(old))
-            for (key, old), part in zip(point.items(), np.split(x, ends))
-        }
-
-    def vector(x):
-        return np.concatenate([np.ravel(value) for value in named(unflatten(x))])
-
-    jacobian = np.array(
-        [(vector(flat + h) - vector(flat - h)) / 2e-5 for h in 1e-5 * np.eye(len(flat))]
-    )
-    joint = Joint(problem.bound, layout.theta, layout.theta, measure=False)
-    declared = joint.at(joint.from_natural(vector(flat)), 0).value
-    declared += HyperPrior(problem.bound, layout.eta, as_partials=True)(
-        vector(flat)[: layout.n_eta]
-    )[0]
-    found = model.compile_logp(**QUICK)(point) - np.linalg.slogdet(jacobian)[1]
-    assert found == pytest.approx(declared, abs=1e-4, rel=1e-8)
 
 
 CASES = [

@@ -10,23 +10,6 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "bayes_ladder"
-#: Circles that are still to be broken. A circle may shrink, but no file may join one.
-NOT_YET: list[set[str]] = [
-    {
-        "inference.approximations.methods",
-        "inference.approximations.propagation",
-        "inference.approximations.tempering",
-        "inference.problem",
-    },
-    {
-        "posterior.fit",
-        "posterior.ladder",
-        "posterior.printing",
-        "posterior.summaries",
-        "posterior.verdict",
-    },
-    {"routes.gaussian", "routes.gaussian_start"},
-]
 
 
 def imports(package):
@@ -67,7 +50,7 @@ def circles(package):
 
 
 def test_no_files_import_each_other_in_a_circle():
-    assert [x for x in circles(PACKAGE) if not any(x <= known for known in NOT_YET)] == []
+    assert circles(PACKAGE) == []
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,11 @@ import pytensor.tensor as pt
 from pytensor.graph.replace import graph_replace
 
 from bayes_ladder.errors import FitError
-from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, is_flat, stabilised
+from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, stabilised
 from bayes_ladder.model.tensors import QUICK
 from bayes_ladder.numerics.optimise import Search
 from bayes_ladder.numerics.programs import GRAPH_LOCK, gradients
+from bayes_ladder.numerics.ranges import REAL
 from bayes_ladder.numerics.space import FAR
 from bayes_ladder.stairs.emitted import Emitted
 
@@ -69,23 +70,22 @@ class Surface:
     """`guess` is a plausible whole vector in natural units, with NaN where nothing is known."""
 
     def __init__(self, emitted: Emitted, guess: np.ndarray) -> None:
-        self.model, layout = emitted.model, emitted.bound.layout
-        model, self._known = emitted.model, {}
-        for name, rv in emitted.free.items():
-            values = guess[layout.spans[name]]
-            if np.isfinite(values).all():
-                self._known[rv] = layout.held(name, guess)
+        self.model = model = emitted.model
+        self._known = emitted.values(guess)
+        self._flat_rvs = list(filter(emitted.is_flat, model.free_RVs))
         with inside_pymc():
             point = self._points(self._known, "support_point")(0)
             self._shapes = {value.name: point[value.name].shape for value in model.value_vars}
             self.start = self._flat(point)
             self.size = len(self.start)
-            self._function = self._compiled([emitted.tensors[name] for name in layout.spans])
+            self._function = self._compiled(emitted.vector())
         sizes = [point[value.name].size for value in model.value_vars]
         rvs = [model.values_to_rvs[value] for value in model.value_vars]
         self._is_known = np.repeat([rv in self._known for rv in rvs], sizes)
-        self._is_flat = np.repeat(list(map(is_flat, rvs)), sizes)
-        self._is_bounded = np.repeat([model.rvs_to_transforms[rv] is not None for rv in rvs], sizes)
+        self._is_flat = np.repeat([rv in self._flat_rvs for rv in rvs], sizes)
+        supports = emitted.bound.spec.supports
+        real = {rv for name, rv in emitted.free.items() if supports[name] == REAL}
+        self._is_bounded = np.repeat([rv not in real for rv in rvs], sizes)
 
     def _points(self, given: dict[Any, Any], strategy: str) -> Any:
         with pytensor.config.change_flags(**QUICK):
@@ -105,9 +105,9 @@ class Surface:
             start = end
         return found
 
-    def _compiled(self, tensors: list[Any]) -> Any:
+    def _compiled(self, vector: Any) -> Any:
         x = pt.tensor(shape=(self.size,), dtype="float64")
-        natural = pt.concatenate([t.ravel() for t in self.model.replace_rvs_by_values(tensors)])
+        (natural,) = self.model.replace_rvs_by_values([vector])
         parts = self.named(x)
         density, natural = graph_replace(
             [self.model.logp(), natural],
@@ -128,9 +128,7 @@ class Surface:
 
     def prior_draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A variable with a flat prior stays where it starts."""
-        flat = {
-            rv: self._known.get(rv, "support_point") for rv in self.model.free_RVs if is_flat(rv)
-        }
+        flat = {rv: self._known.get(rv, "support_point") for rv in self._flat_rvs}
         with inside_pymc():
             draw = self._points(flat, "prior")
             return np.array(

@@ -13,10 +13,8 @@ from bayes_ladder.inference.approximations.surface import MAX_CURVED, Surface, i
 from bayes_ladder.inference.diagnostics import diagnose, limits
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.solution import Options
-from bayes_ladder.internals.pymc import is_flat
 from bayes_ladder.internals.pymc_smc import IMH, SMCStats
-from bayes_ladder.stairs.builders import emit
-from bayes_ladder.stairs.emitted import Centring, Emitted
+from bayes_ladder.stairs.emitted import Emitted
 from bayes_ladder.stairs.record import BAYES
 
 _MOST_SWEEPS = 60
@@ -108,7 +106,7 @@ class _Kernel(IMH):
 
 
 def _drawable(problem: Problem) -> Emitted:
-    """The joint model, with every prior in a form that PyMC can draw from."""
+    """The joint model, if PyMC can draw from its priors."""
     bound = problem.bound
     improper = [v.name for v in bound.spec.variables.values() if not v.prior.family.proper]
     if improper:
@@ -116,13 +114,7 @@ def _drawable(problem: Problem) -> Emitted:
             f"method='smc' starts from draws of the prior, but that of {listed(improper)} is "
             "improper. Give it a proper prior, or use method='nuts'."
         )
-    emitted = problem.emit(BAYES, None)
-    chained = [name for name, rv in emitted.free.items() if is_flat(rv)]
-    if not chained:
-        return emitted
-    parts = bound.layout.elements(*map(bound.spec.variable, chained))
-    centred = dict.fromkeys(parts, Centring(1.0))
-    return emit(bound, BAYES, None, problem.pilot.centrings | centred)
+    return problem.emit(BAYES, None)
 
 
 def temper(problem: Problem, options: Options, rng: np.random.Generator) -> Approximation:
