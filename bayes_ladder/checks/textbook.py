@@ -73,8 +73,7 @@ class Pair(ClosedForm):
 
     def parameters(self, etas: np.ndarray) -> list[np.ndarray]:
         """The prior's two usual parameters, as columns."""
-        values = Values(self.bound, etas).parameters(self.prior)
-        values = {"Uniform": [1.0, 1.0], "Exponential": [1.0, *values]}.get(self.prior.name, values)
+        values = self.prior.family.as_textbook(*Values(self.bound, etas).parameters(self.prior))
         return [value + np.zeros((len(etas), 1)) for value in values]
 
 

@@ -23,6 +23,9 @@ class Uniform(Family):
         is_beta = used.support == UNIT
         return Population(Conjugacy.BETA_BINOMIAL, Const(0.5), Const(2.0)) if is_beta else None
 
+    def as_textbook(self, *values: Any) -> tuple[Any, ...]:
+        return 1.0, 1.0
+
 
 class Triangular(Family):
     parameters = (real("lower", 0.0), real("upper", 1.0), real("c", 0.5))

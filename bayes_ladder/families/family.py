@@ -229,6 +229,10 @@ class Family:
         """As the prior of a conjugate pair."""
         return None
 
+    def as_textbook(self, *values: Any) -> tuple[Any, ...]:
+        """With a `population`: the usual parameters of the Normal, Beta or Gamma that this is."""
+        return values
+
     def components(self, used: Use) -> list[tuple[Expr, ...]]:
         """For a mixture: each component's weight, and then its parameters."""
         raise NotImplementedError(self.name)

@@ -99,5 +99,8 @@ class Exponential(Family):
     def population(self, used: Use) -> Population:
         return Population(Conjugacy.GAMMA_POISSON, 1 / used.usual["lam"], Const(1.0))
 
+    def as_textbook(self, *values: Any) -> tuple[Any, ...]:
+        return 1.0, *values
+
     def scipy(self, lam: Any) -> tuple[Any, ...]:
         return "expon", 0, 1 / lam

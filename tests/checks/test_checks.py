@@ -162,9 +162,9 @@ def test_tables_reduced_by_an_engine(spec, stair):
 
 
 def test_a_lost_constant_fails_on_the_gaussian_route(monkeypatch):
-    right = Gaussian.log_marginal
+    right = Gaussian.evaluate
     monkeypatch.setattr(
-        Gaussian, "log_marginal", lambda *args: (right(*args)[0] + 1e-3, right(*args)[1])
+        Gaussian, "evaluate", lambda *args: (right(*args)[0] + 1e-3, right(*args)[1])
     )
     assert failures(bl.fit(SLOPES, ROWS, 3)) == "log evidence"
 

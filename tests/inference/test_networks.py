@@ -8,7 +8,7 @@ from scipy import optimize, stats
 import bayes_ladder as bl
 from bayes_ladder.density.dense_term import DenseTerm
 from bayes_ladder.model.bound import bind
-from bayes_ladder.routes.laplace import Laplace
+from bayes_ladder.routes.choose import Routes
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_ladder.LadderWarning")
 RNG = np.random.default_rng(0)
@@ -63,12 +63,12 @@ def squared():
 
 @pytest.fixture(scope="module", params=[declare, awkward, squared])
 def route(request):
-    return Laplace(bind(request.param(), TABLE))
+    return Routes(bind(request.param(), TABLE)).get("laplace")
 
 
 @pytest.mark.parametrize("spread", [0, 0.5])
 def test_derivatives_of_the_joint_density(route, spread):
-    joint, n_eta = route.joint, route.bound.layout.n_eta
+    joint, n_eta = route.modes.joint, route.bound.layout.n_eta
     assert isinstance(joint.terms[0], DenseTerm)
     vector = spread * np.random.default_rng(1).normal(size=route.bound.layout.size)
     vector[:n_eta] = [0.7, 1.2][:n_eta]

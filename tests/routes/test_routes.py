@@ -128,7 +128,7 @@ def test_numerical_routes_agree_with_exact_ones(name):
         assert route.evaluate(eta)[0] == pytest.approx(value, abs=1e-6)
         np.testing.assert_allclose(route.evaluate(eta)[1], gradient, rtol=1e-4, atol=1e-5)
         if is_normal:
-            np.testing.assert_allclose(route.theta.centre(eta), exact.centre(eta), atol=1e-6)
+            np.testing.assert_allclose(route.theta.centre(eta), exact.theta.centre(eta), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["normal", "binomial", "poisson", "shape and rate"])
