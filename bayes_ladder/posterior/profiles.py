@@ -103,7 +103,8 @@ class JointProfile(Posterior):
 
     def _line(self, quantity: Quantity) -> _Line | None:
         latent, frame = set(self.modes.parts), quantity.frame
-        if any(codes.max(initial=0) >= self.layout.levels(by) for by, codes in frame.codes.items()):
+        used = {p.by for p in walk(quantity.expr) if isinstance(p, Element) and p.by}
+        if any(frame.codes[by].max(initial=0) >= self.layout.levels(by) for by in used):
             return None
         # An average over other groups' effects is held at the estimate.
         values = Values(self.bound, self.joint.to_natural(self.top.point.vector[None]))

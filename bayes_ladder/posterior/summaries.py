@@ -72,6 +72,9 @@ def grouped(fit: Estimate, item: Target, prob: float, plug_in: bool) -> pd.DataF
         rows = _rows([item], list(map(fit.at_point, item.quantities)), prob, fit.plugged_in)
     else:
         rows = _rows([item], fit.estimates(item.quantities), prob, fit.posterior)
+    if not fit.step.pools and (by := item.parts[0].by):
+        is_empty = item.rows([fit.bound.has_no_rows(by)] * len(item.parts))
+        rows[1:, is_empty] = [[np.inf], [-np.inf], [np.inf]]
     return pd.DataFrame({"n": counts, **dict(zip(_COLUMNS, rows))}, index=item.index)
 
 

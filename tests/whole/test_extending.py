@@ -241,11 +241,23 @@ def test_a_prior_cannot_use_what_only_rows_would_tell(mean):
 
 def test_a_day_without_rows_lies_in_an_unknown_week():
     daily = bl.Param("daily", bl.Normal(0, 1.5), by="day", structure=Daily((0.7,), DAYS))
-    fit = bl.fit(bl.Spec(bl.Observed("y", bl.Normal(MU + WEEKLY + daily, 0.6))), WEEKS, 3)
+    spec = bl.Spec(bl.Observed("y", bl.Normal(MU + WEEKLY + daily, 0.6)))
+    assert np.isinf(bl.fit(spec, WEEKS, 1).groups("daily").loc[EMPTY, "sd"]).all()
+    fit = bl.fit(spec, WEEKS, 3)
     level, own = (fit.groups("daily", kind=kind, plug_in=True) for kind in ("level", "effect"))
     level, own = level.loc[EMPTY], own.loc[EMPTY]
     np.testing.assert_allclose(level["estimate"], own["estimate"] + float(fit.point["mu"]))
     np.testing.assert_allclose(level["sd"] ** 2, own["sd"] ** 2 + 2**2)
+
+
+def test_a_crossed_factor_leaves_the_intervals_of_stair_2_exact():
+    table = TABLE.assign(batch=np.arange(len(TABLE)) % 3)
+    daily = bl.Param("daily", bl.Normal(1, 1.5), by="day", structure=Daily((0.7,), DAYS))
+    batch = bl.Param("batch effect", bl.Normal(0, 1), by="batch")
+    fit = bl.fit(bl.Spec(bl.Observed("y", bl.Normal(daily + batch, 0.6))), table, 2)
+    noise = np.equal.outer(*[table.batch.to_numpy()] * 2) + 0.6**2 * np.eye(len(table))
+    precision = np.linalg.inv(1.5**2 * correlation(0.7)) + DESIGN.T @ np.linalg.solve(noise, DESIGN)
+    np.testing.assert_allclose(fit.groups("daily")["sd"] ** 2, np.diag(np.linalg.inv(precision)))
 
 
 @node
