@@ -81,6 +81,11 @@ def _contests(fit: Fit, found: Target, within: Any) -> np.ndarray:
 
 def _outer_codes(fit: Fit, by: tuple[str, ...], column: Any) -> np.ndarray:
     labels = fit.bound.table.labels
+    if fit.spec.is_indexed(by):
+        raise SpecError(
+            f"With at(), a row belongs to no one group of {', '.join(by)!r}, so `within` cannot "
+            "name a column. Map each group's label to its contest."
+        )
     if not isinstance(column, str) or column not in labels:
         raise SpecError(
             f"`within` must name a column of labels that the model uses ({nearest(column, labels)})"

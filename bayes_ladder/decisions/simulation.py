@@ -17,10 +17,11 @@ from bayes_ladder.errors import DataError, SpecError, listed
 from bayes_ladder.expressions.tree import Col, Expr, Is, Op, walk
 from bayes_ladder.inference.solution import Options, exactly
 from bayes_ladder.latents.correlated import partial_correlations
-from bayes_ladder.model.bound import Bound, InMemory, check_group_level, groupings_of
+from bayes_ladder.model.bound import Bound, InMemory, check_group_level
 from bayes_ladder.model.design.default_priors import with_plain_correlation
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.groupings import groupings_of
 from bayes_ladder.model.layout import Layout, flat_labels
 from bayes_ladder.model.needs import gaps, needs_of, with_pi_column
 from bayes_ladder.model.rules import enforce, parameter_rules, silence
@@ -191,8 +192,8 @@ def _bind_design(declared: Spec, design: Table, responses: list[str]) -> Bound:
     blanks: dict[Expr, np.ndarray] = {column: np.ones(design.size) for column in drawn}
     table = replace(design, numbers=design.numbers | blanks)
     spec = settle_terms(declared, InMemory(Frame(table))).revised(with_plain_correlation)
-    groupings = groupings_of(spec, table)
-    everything = Frame(table, {by: labels.codes for by, labels in groupings.items()})
+    groupings, codes = groupings_of(spec, table)
+    everything = Frame(table, codes)
     frames = []
     for item in spec.observed:
         rules = parameter_rules(item.likelihood)

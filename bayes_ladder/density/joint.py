@@ -255,7 +255,9 @@ class Joint:
     def has_separate_levels(self, part: Element) -> bool:
         """Whether no row of the density involves two levels of a grouped element."""
         is_linked = part in self._with_priors and self.layout.is_linked(part)
-        return bool(self.row_terms and part.by) and not is_linked
+        return bool(self.row_terms and part.by) and not (
+            is_linked or self.bound.spec.is_indexed(part.by)
+        )
 
     def to_natural(self, vectors: np.ndarray) -> np.ndarray:
         result = vectors.copy()

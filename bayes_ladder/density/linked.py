@@ -49,7 +49,7 @@ def linked_density(bound: Bound, part: Element, sigma: Expr, latent: set[Element
     precision = bound.layout.latents[part].precision
     assert precision is not None
     density, frame = entry_density(part, precision, sigma), entry_frame(precision)
-    return row_term(None, _DIAGONAL, density, frame, bound.layout, latent | {*ends_of(part)})
+    return row_term(None, _DIAGONAL, density, frame, bound.layout, latent)
 
 
 class LinkedTerms:

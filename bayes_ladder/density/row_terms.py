@@ -60,7 +60,11 @@ class Predictor:
         parts: dict[Any, Expr] = weights(expr)
         offset = frame.data(parts.pop(None, Const(0.0)))
         columns = tuple(
-            (layout.locate(part, frame), None if number(w) == 1 else frame.data(w), part in latent)
+            (
+                layout.locate(part, frame),
+                None if number(w) == 1 else frame.data(w),
+                part.plain in latent,
+            )
             for part, w in parts.items()
             if part.by
         )

@@ -40,7 +40,7 @@ class TooManySlots(Exception):
 
 def slot_rank(linear: Expr, latent: set[Element]) -> int:
     """Whether an expression has a latent variable, only other variables, or only data."""
-    parts = set() if is_known(linear) else weights(linear).keys() - {None}
+    parts = set() if is_known(linear) else {part.plain for part in weights(linear) if part}
     return _LATENT if parts & latent else _VARYING if parts else _DATA
 
 

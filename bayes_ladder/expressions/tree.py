@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, dataclass_transform
@@ -33,6 +33,10 @@ class Expr:
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return self
+
+    def replaced_from(self, values: Mapping[Any, Expr]) -> Expr | None:
+        """What a substitution puts in this node's place, if anything."""
+        return values.get(self)
 
     @cached_property
     def _hash(self) -> int:

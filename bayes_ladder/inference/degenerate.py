@@ -18,7 +18,7 @@ def informed_levels(bound: Bound, part: Element) -> int:
     by, count = part.by, bound.layout.levels(part.by)
     if not by or all(frame is bound.everything for frame in bound.frames):
         return count
-    rows = sum(np.bincount(f.codes[by][f.codes[by] >= 0], minlength=count) for f in bound.frames)
+    rows = sum(frame.rows_naming(by, count) for frame in bound.frames)
     return int(np.count_nonzero(rows))
 
 

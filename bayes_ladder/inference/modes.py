@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayes_ladder.density.joint import Joint
 from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError, listed
-from bayes_ladder.expressions.tree import number
+from bayes_ladder.expressions.tree import Expr, number
 from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.edges import can_reach_an_edge, edge, edge_value, heading_for_edges
 from bayes_ladder.inference.separation import Separation, refuse_separation
 from bayes_ladder.inference.solution import Solution
 from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
 from bayes_ladder.routes.conditional_modes import best_of_many, first_vector, widened_start
 from bayes_ladder.routes.guess import rough_guess
@@ -35,10 +37,8 @@ _NO_SINGLE_PEAK = (
 
 
 def _rows_by_level(bound: Bound, part: Element) -> np.ndarray:
-    count = bound.layout.levels(part.by) + 1
-    return np.sum(
-        [np.bincount(f.codes[part.by] + 1, f.frequency, count)[1:] for f in bound.frames], 0
-    )
+    count = bound.layout.levels(part.by)
+    return np.sum([frame.rows_naming(part.by, count) for frame in bound.frames], 0)
 
 
 class JointModes:
@@ -254,15 +254,20 @@ class JointModes:
 
     def _refuse_runaways(self, top: Ascent) -> None:
         """Slopes within groups can separate the outcomes too, and then have no finite maximum."""
-        link = self.bound.links[0]
-        if not (link and link.inverse and self.joint.row_terms and self.bound.frames[0].size):
-            return
-        columns = weights(link.predictor)
-        slopes = [
-            p for p in self.unpenalised if p.by and p in columns and number(columns[p]) is None
-        ]
-        for part in slopes:
-            reach = np.sqrt(self.bound.frames[0].mean(columns[part] ** 2))
+        for link, frame in zip(self.bound.links, self.bound.frames):
+            if link and link.inverse and self.joint.row_terms and frame.size:
+                self._refuse_runaways_in(top, weights(link.predictor), frame)
+
+    def _refuse_runaways_in(self, top: Ascent, columns: dict[Any, Expr], frame: Frame) -> None:
+        """Levels that share rows, through `at`, are not pinned to an edge, so they count too."""
+        slopes = {
+            p.plain: column
+            for p, column in columns.items()
+            if p and p.by and p.plain in self.unpenalised
+            if number(column) is None or self.bound.spec.is_indexed(p.by)
+        }
+        for part, column in slopes.items():
+            reach = np.sqrt(frame.mean(column**2))
             variance = self.factors[0].inverse[self.joint.pattern.diagonal[self.unknowns(part)]]
             wild = (np.abs(top.point.vector[self.layout.positions(part)]) * reach > 8) & (
                 variance * reach**2 > 1e4

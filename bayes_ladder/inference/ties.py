@@ -45,6 +45,7 @@ def _mean_squares(bound: Bound, parts: list[Element]) -> dict[Element, float]:
     """Of each one's column. The scalars of one ungrouped Param share theirs, as its prior does."""
     link, frame = bound.links[0], bound.frames[0]
     columns = weights(link.predictor) if link and frame.size else {}
+    columns = {part.plain: column for part, column in columns.items() if part}
     sizes = {part: frame.mean(columns[part] ** 2) or 1.0 for part in parts if part in columns}
     for name in {part.name for part in sizes if not part.by}:
         same = [part for part in sizes if part.name == name]

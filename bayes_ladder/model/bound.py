@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,21 +12,21 @@ import pandas as pd
 from bayes_ladder.errors import DataError, SpecError, listed, warn
 from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Matrix, number, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.latents.linked import Structure
 from bayes_ladder.model.coordinates import Coordinates
 from bayes_ladder.model.design.default_priors import Scales, settle_priors
 from bayes_ladder.model.design.redundancy import dropped_notes, without_redundancy
 from bayes_ladder.model.design.standardise import standardise
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import ONE_ROW, By, Frame
+from bayes_ladder.model.groupings import groupings_of
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs, with_pi_column
 from bayes_ladder.model.rules import enforce, finite_rules, rules, silence
 from bayes_ladder.spec.algebra import Element, Link, NotScalar, link_of, scalar, scalars, weights
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, grouping_of, variables_in
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
-from bayes_ladder.tables.table import Labels, Table, cells
+from bayes_ladder.tables.table import Labels, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,10 @@ class Bound:
             numbers, codes = rows.table.numbers, rows.codes | {by: np.arange(rows.size)}
             if (is_empty := self.has_no_rows(by)).any():
                 numbers = {key: np.where(is_empty, np.nan, x) for key, x in numbers.items()}
-                codes = {k: np.where(is_empty, self._by_label(by, k), x) for k, x in codes.items()}
+                codes = {
+                    k: np.where(is_empty, self._by_label(by, grouping_of(k)), x)
+                    for k, x in codes.items()
+                }
             self._level_frames[by] = Frame(Table(rows.size, numbers, rows.table.labels), codes)
         return self._level_frames[by]
 
@@ -91,7 +94,7 @@ class Bound:
         count = self.layout.levels(by)
         if all(param.structure is None for param in self.spec.params if param.by == by):
             return np.zeros(count, bool)
-        return np.bincount(self.everything.codes[by] + 1, minlength=count + 1)[1:] == 0
+        return self.everything.rows_naming(by, count) == 0
 
     def _by_label(self, inner: By, outer: By) -> np.ndarray:
         """The level of `outer` that each label of `inner` names, or else an unseen one."""
@@ -104,6 +107,10 @@ class Bound:
 
     def is_within(self, inner: By, outer: By) -> bool:
         """Whether each level of `inner` lies in one level of `outer`."""
+        if self.spec.is_indexed(inner):
+            return outer in ((), inner)
+        if self.spec.is_indexed(outer) and not set(outer) <= self.table.labels.keys():
+            return False
         if set(outer) <= set(inner):
             return True
         if not inner or np.count_nonzero(~self.has_no_rows(outer)) > self.layout.levels(inner):
@@ -248,33 +255,12 @@ def bind(declared: Spec, source: Any, encoding: str | None = None, quiet: bool =
     return assemble(declared, spec, table, masks, notes)
 
 
-def groupings_of(spec: Spec, table: Table) -> dict[By, Labels]:
-    groupings = dict.fromkeys(param.by for param in spec.params if param.by)
-    found = {by: cells([table.labels[name] for name in by], by) for by in groupings}
-    for param in spec.params:
-        if isinstance(param.structure, Structure):
-            found[param.by] = _with_levels(found[param.by], param.structure, param.name)
-    return found
-
-
-def _with_levels(seen: Labels, structure: Structure, name: str) -> Labels:
-    """A structure may order the levels, and may have some that no row has."""
-    levels = structure.levels(seen.levels).set_names(seen.levels.names)
-    places = locate(levels, seen.levels)
-    if (places < 0).any():
-        raise DataError(
-            f"The structure of {name!r} has no level {listed(seen.levels[places < 0].tolist())}. "
-            "Add it there, or leave its rows out."
-        )
-    return replace(seen, codes=np.append(places, -1)[seen.codes], levels=levels)
-
-
 def assemble(
     declared: Spec, spec: Spec, table: Table, masks: list[np.ndarray | None], notes: list[str]
 ) -> Bound:
     """Bind a spec whose terms are settled to complete rows, settling any default priors."""
-    groupings = groupings_of(spec, table)
-    everything = Frame(table, {by: labels.codes for by, labels in groupings.items()})
+    groupings, codes = groupings_of(spec, table)
+    everything = Frame(table, codes)
     frames = tuple(
         _informative(item, everything if mask is None else everything.take(np.flatnonzero(mask)))
         for item, mask in zip(spec.observed, masks)

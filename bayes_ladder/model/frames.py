@@ -13,6 +13,7 @@ from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Expr, Is, Lookup
 from bayes_ladder.model.lookups import looked_up
 from bayes_ladder.spec.algebra import DATA, fold
+from bayes_ladder.spec.nodes import grouping_of
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.table import Labels, Table
 
@@ -78,6 +79,21 @@ class Frame:
         values = self.data(expr)
         weights = self.frequency if weights is None else weights
         return float(np.average(values, weights=weights) if np.ndim(values) else values)
+
+    def codes_of(self, by: By) -> dict[By, np.ndarray]:
+        """Every set of codes that names levels of a grouping."""
+        return {key: codes for key, codes in self.codes.items() if grouping_of(key) == by}
+
+    def rows_naming(self, by: By, groups: int) -> np.ndarray:
+        """Each group's number of rows, in whichever column they name it."""
+        if not by:
+            return self.sums((), 1)
+        counts, earlier = np.zeros(groups + 1), list[np.ndarray]()
+        for codes in self.codes_of(by).values():
+            fresh = np.where(np.any([codes == other for other in earlier], axis=0), -1, codes)
+            counts += np.bincount(fresh + 1, self.frequency, groups + 1)
+            earlier.append(codes)
+        return counts[1:]
 
     def sums(self, by: By, groups: int, values: Any = None) -> np.ndarray:
         """Each group's sum of `values`, or its number of rows."""

@@ -16,7 +16,7 @@ from bayes_ladder.latents.linked import Linked
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable
+from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, grouping_of
 from bayes_ladder.tables.table import Labels
 
 
@@ -44,7 +44,7 @@ class Layout:
             self.n_eta = self.n_eta if isinstance(variable, Param) else end
 
     def levels(self, by: By) -> int:
-        return len(self.groupings[by].levels) if by else 1
+        return len(self.groupings[grouping_of(by)].levels) if by else 1
 
     def elements(self, *variables: Variable) -> list[Element]:
         return [element(v, index) for v in variables for index in range(self.widths[v.name])]
@@ -82,7 +82,7 @@ class Layout:
         """Where the element lives for each row, or the one place if it is ungrouped."""
         if not part.by:
             return self.start(part)
-        return frame.codes[part.at or part.by] * self.widths[part.name] + self.start(part)
+        return frame.codes[part.key] * self.widths[part.name] + self.start(part)
 
     def name(self, part: Element) -> str:
         if part.name in self.matrices:

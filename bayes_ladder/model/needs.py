@@ -9,7 +9,7 @@ import numpy as np
 from bayes_ladder.errors import DataError
 from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Pi, Term, is_op, rewrite, walk
 from bayes_ladder.spec.formulas.functions import is_text
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable
+from bayes_ladder.spec.nodes import At, Observed, Param, Spec, Variable
 from bayes_ladder.tables.load import column_names
 from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table
@@ -31,6 +31,8 @@ def needs_of(exprs: Iterable[Expr], either: Iterable[str] = ()) -> Needs:
             found[kind][expr.name] = None
         elif isinstance(expr, Is):
             found["categories"][expr.column] = None
+        elif isinstance(expr, At):  # the priors behind it use no columns
+            found["labels"] |= dict.fromkeys(expr.columns)
         elif isinstance(expr, Variable):
             if expr.name not in seen:
                 seen.add(expr.name)

@@ -45,7 +45,8 @@ def spreads_of(bound: Bound) -> list[Spread]:
     ) -> None:
         if hyper is not None and bound.spec.supports[hyper.name][0] >= 0:
             found.setdefault(hyper, (power, partner))
-            members.setdefault(hyper, []).append(member)
+            if member not in members.setdefault(hyper, []):
+                members[hyper].append(member)
 
     for part in bound.layout.theta:
         prior = bound.priors.get(part)
@@ -70,7 +71,7 @@ def spreads_of(bound: Bound) -> list[Spread]:
     for parts in bound.links:  # a spread written as tau * z
         for key in expand(parts.predictor) if parts else ():
             if len(key.hypers) == len(key.rest) == 1 and isinstance(key.rest[0], Element):
-                note(direct(key.hypers[0]), 2, key.rest[0])
+                note(direct(key.hypers[0]), 2, key.rest[0].plain)
     start = bound.layout.start
     return [
         Spread(

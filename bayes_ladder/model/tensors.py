@@ -14,7 +14,7 @@ from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.spec.algebra import Element, content, is_known, operation, scalars
-from bayes_ladder.spec.nodes import Variable, variables_in
+from bayes_ladder.spec.nodes import At, Variable, uses_in
 
 # Graphs that are run a few times are not worth compiling.
 QUICK = {"mode": "FAST_COMPILE"}
@@ -50,7 +50,7 @@ class Tensors:
         """The value, and whether its first axis runs over rows."""
         if isinstance(expr, Const):
             return self.constant(np.array(expr.value, float)), False
-        if isinstance(expr, Variable | Element):
+        if isinstance(expr, Variable | At | Element):
             return self._variable(expr)
         if is_known(expr) and not any(isinstance(p, Apply) for p in walk(expr)):
             parts = scalars(expr)
@@ -89,7 +89,7 @@ class Tensors:
                 if by
                 else value.ravel()[expr.index]
             )
-        codes = getattr(expr, "at", ()) or by
+        codes = expr.key
         if by and codes != self.own:
             value = value[self.index(codes)]
         return value, bool(by)
@@ -137,15 +137,16 @@ def unpack(layout: Layout, vector: Any) -> dict[str, Any]:
 
 def evaluate_whole(expr: Expr, values: Any) -> np.ndarray:
     """`Values` for an expression that passes arrays through `apply`: one call for each vector."""
-    frame, used = values.frame, variables_in(expr)
+    frame, used = values.frame, uses_in(expr)
     by_row = Frame(frame.table, dict.fromkeys(frame.codes, np.arange(frame.size)))
     arrays = []
     for variable in used:
-        stacked = np.stack([values(part) for part in scalars(variable).flat], axis=-1)
-        rows = (frame.size,) if getattr(variable, "by", ()) else ()
-        arrays.append(stacked.reshape(len(stacked), *rows, *variable.lengths))
+        parts = scalars(variable)
+        stacked = np.stack([values(part) for part in parts.flat], axis=-1)
+        rows = (frame.size,) if variable.key else ()
+        arrays.append(stacked.reshape(len(stacked), *rows, *parts.shape))
     with GRAPH_LOCK:
         inputs = [pt.tensor(shape=array.shape[1:], dtype="float64") for array in arrays]
-        output = Tensors(by_row, {v.name: x for v, x in zip(used, inputs)})(expr)
+        output = Tensors(by_row, dict(zip(used, inputs)))(expr)
         function = pytensor.function(inputs, output, **QUICK)
     return np.array([function(*args) for args in zip(*arrays)]).reshape(len(values.vectors), -1)

@@ -94,21 +94,30 @@ class Values:
         layout = self.bound.layout
         if not part.by:
             return self.vectors[:, layout.start(part), None]
-        unseen = self.frame.codes[part.by] >= layout.levels(part.by)
+        unseen = self.frame.codes[part.key] >= layout.levels(part.by)
         values = self.vectors[:, np.where(unseen, 0, layout.locate(part, self.frame))]
         if not unseen.any():
             return values
-        prior = self.bound.chained_priors.get(part)
+        prior = self.bound.chained_priors.get(part.plain)
         if prior is None or not prior.family.proper:
             raise SpecError(
                 f"{part.name!r} has no population to draw an unseen group from. Give it a proper "
                 "prior of independent levels, or keep to the groups that were fitted."
             )
-        codes = self.frame.codes[part.by]
-        chances = (
-            0.5 if self.chance is None else self.chance(part, np.where(unseen, codes, codes.max()))
-        )
-        return np.where(unseen, prior.family.ppf(chances, *self.parameters(prior)), values)
+        parameters = self.parameters(prior.map(part.seen_here))
+        return np.where(unseen, prior.family.ppf(self._chances(part), *parameters), values)
+
+    def _chances(self, part: Element) -> Any:
+        """Drawn for all columns at once, so that a new group is the same whichever names it."""
+        if self.chance is None:
+            return 0.5
+        named = self.frame.codes_of(part.by)
+        codes = np.concatenate(list(named.values()))
+        unseen = codes >= self.bound.layout.levels(part.by)
+        chances = self.chance(part.plain, np.where(unseen, codes, codes.max()))
+        if not np.ndim(chances):
+            return chances
+        return np.split(chances, len(named), axis=-1)[list(named).index(part.key)]
 
 
 def is_scalar(expr: Expr) -> bool:

@@ -86,7 +86,8 @@ def _curves(
         return along(grid, here, lambda values: values.full(quantity.expr)[0, 0])
 
     def log_density(used: Distribution, value: Expr, frame: Frame) -> np.ndarray:
-        rows = frame.take(np.flatnonzero(frame.codes[part.by] == place)) if part.by else frame
+        named = [codes == place for codes in frame.codes_of(part.by).values()]
+        rows = frame.take(np.flatnonzero(np.any(named, axis=0))) if part.by else frame
         form, exprs = slotted(used, [value, None], set())
 
         def total(values: Values) -> float:
@@ -127,4 +128,4 @@ def _curves(
 
 
 def _uses(used: Distribution, part: Element) -> bool:
-    return part in set(walk(*used.args))
+    return any(isinstance(x, Element) and x.plain == part for x in walk(*used.args))

@@ -155,6 +155,9 @@ def _enters_once(part: Element, predictor: Expr) -> bool:
 
 
 def _is_plain(predictor: Expr) -> bool:
+    """With `at`, a row belongs to several groups, so no one group's level describes it."""
+    if any(isinstance(part, Element) and part.at for part in walk(predictor)):
+        return False
     keys = expand(predictor)
     return all(len(key.rest) < 2 and all(isinstance(x, Element) for x in key.rest) for key in keys)
 

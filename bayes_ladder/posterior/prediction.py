@@ -15,6 +15,7 @@ from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.design.redundancy import refuse_inestimable
 from bayes_ladder.model.design.transforms import with_group_means
 from bayes_ladder.model.frames import Frame
+from bayes_ladder.model.groupings import named_levels
 from bayes_ladder.model.needs import gaps, needs_of
 from bayes_ladder.model.rules import enforce, finite_rules, link_of, parameter_rules
 from bayes_ladder.model.spreads import spreads_of
@@ -27,7 +28,7 @@ from bayes_ladder.spec.algebra import Element, is_linear_in_params
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.lookalikes import review_further_labels
-from bayes_ladder.tables.table import Table, cells
+from bayes_ladder.tables.table import Table
 
 TARGETS = ("observation", "mean")
 UNSEEN = ("population", "raise")
@@ -67,13 +68,12 @@ def new_rows(
     refuse_inestimable(aliases, Frame(rows))
     codes = {}
     for by, known in bound.layout.groupings.items():
-        if set(by) <= set(needs.labels):
-            labels = cells([rows.labels[name] for name in by], by)
+        for key, labels in named_levels(bound.spec, by, rows, needs.labels).items():
             places = locate(known.levels, labels.levels)
             if unseen == "raise" and (places < 0).any():
                 raise _unseen_error(by, labels.levels[places < 0])
             places[places < 0] = len(known.levels) + np.arange((places < 0).sum())
-            codes[by] = places[labels.codes]
+            codes[key] = places[labels.codes]
     return table, complete, Frame(rows, codes)
 
 
@@ -200,6 +200,8 @@ class Predictor:
         normal = all(
             part in bound.priors and bound.priors[part].family.is_normal for part in effects
         )
+        # `moved` shifts all new levels together, and with `at` a row can have several.
+        normal = normal and not bound.spec.indexed
         exact = link is not None and normal and is_linear_in_params(link.predictor)
         vectors = np.array(
             vectors[spaced(len(vectors), 1 if self.posterior is None else 1000)]

@@ -14,7 +14,7 @@ from bayes_ladder.model.frames import By
 from bayes_ladder.model.values import Quantity
 from bayes_ladder.posterior.levels import Level, categories, level
 from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import Variable, variables_in
+from bayes_ladder.spec.nodes import At, Variable, uses_in, variables_in
 from bayes_ladder.tables.labels import locate
 
 KINDS = ("level", "effect")
@@ -93,13 +93,23 @@ def sizes(bound: Bound, part: Element) -> np.ndarray:
     """Each level's number of rows, or of trials."""
     count, found = bound.layout.levels(part.by), 0.0
     for item, like, frame in zip(bound.spec.observed, bound.likelihoods, bound.frames):
-        if part.by and len(bound.frames) > 1:
-            if part.name not in _reached(item.likelihood.args):
-                continue
-            frame = frame.take(np.flatnonzero(frame.codes[part.by] >= 0))
-        trials = frame.data(like.usual["n"]) if like and like.family.support[1] == "n" else None
-        found = found + frame.sums(part.by, count, trials)
+        for key in _keys_reaching(part, item.likelihood.args):
+            rows = (
+                frame.take(np.flatnonzero(frame.codes[key] >= 0))
+                if key and len(bound.frames) > 1
+                else frame
+            )
+            trials = rows.data(like.usual["n"]) if like and like.family.support[1] == "n" else None
+            found = found + rows.sums(key, count, trials)
     return np.round(found).astype(np.int64)
+
+
+def _keys_reaching(part: Element, exprs: tuple[Expr, ...]) -> set[By]:
+    """The codes by which a likelihood's rows name the levels of a scalar."""
+    if not part.by:
+        return {()}
+    uses = [use for use in uses_in(*exprs) if part.name in _reached((use,))]
+    return {use.key if isinstance(use, At) else part.by for use in uses}
 
 
 def _reached(exprs: tuple[Expr, ...]) -> set[str]:

@@ -110,7 +110,7 @@ def _only_seem_extreme(fit: Estimate, part: Element, values: np.ndarray) -> np.n
     separation = fit.problem.separation(ML)
     if separation is None or fit.finite_problem is not fit.problem:
         return np.zeros(len(values), bool)
-    has_other_rows = separation.rest.frames[0].sums(part.by, len(values)) > 0
+    has_other_rows = separation.rest.frames[0].rows_naming(part.by, len(values)) > 0
     return has_other_rows & (np.isin(values, (0, 1)) | np.isinf(values))
 
 

@@ -48,6 +48,8 @@ def may_reduce(spec: Spec) -> bool:
     parts = list(walk(item.response, *(arg for x in spec.distributions for arg in x.args)))
     if others or family.conjugacy is None or any(isinstance(part, Apply) for part in parts):
         return False
+    if spec.indexed:
+        return False
     mean = item.likelihood.mean
     assert mean is not None
     return family.is_normal or not any(is_op(x, "exp", "invlogit") for x in walk(mean))

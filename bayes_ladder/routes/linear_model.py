@@ -70,6 +70,8 @@ class LinearModel:
         only = bound.only
         if only is None or (like := only.likelihood) is None or not like.family.is_normal:
             raise DoesNotApply("it needs one Observed, with a Normal likelihood")
+        if bound.spec.indexed:
+            raise DoesNotApply(f"{bound.spec.indexed[0]} takes its levels from another column")
         self.frame, self.response = only.frame, only.observed.response
         self._mean = like.usual["mu"]
         self.error, self.sigma = split_noise(like.usual["sigma"])

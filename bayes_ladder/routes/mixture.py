@@ -36,7 +36,7 @@ def mixed_part(bound: Bound) -> Element | None:
     """The one scalar with a mixture prior, if every block has it and its weights are Hypers."""
     parts = bound.layout.theta
     mixed = [p for p in parts if p in bound.priors and bound.priors[p].family.is_normal_mixture]
-    if len(mixed) != 1 or any(part.by != mixed[0].by for part in parts):
+    if len(mixed) != 1 or bound.spec.indexed or any(part.by != mixed[0].by for part in parts):
         return None
     return None if content(bound.priors[mixed[0]].args[0]) & ~HYPER else mixed[0]
 

@@ -6,7 +6,8 @@ Routes are found from these forms, so it does not matter how a spec was written.
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +26,12 @@ from bayes_ladder.expressions.tree import (
     node,
     number,
     product,
+    rewrite,
     total,
 )
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.parameters import USUAL_LINKS, LinkFunction
-from bayes_ladder.spec.nodes import Param, Variable
+from bayes_ladder.spec.nodes import At, Param, Variable
 
 DATA, HYPER, PARAM = 1, 2, 4
 _MOST_PRODUCTS = 10_000
@@ -48,8 +50,33 @@ class Element(Expr):
     is_param: bool
     at: tuple[str, ...] = ()
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Which of a frame's codes give each row's level."""
+        return self.at or self.by
+
+    @property
+    def plain(self) -> "Element":
+        """The same scalar, without `at`."""
+        return replace(self, at=()) if self.at else self
+
+    def seen_here(self, expr: Expr) -> Expr:
+        """An expression about one level of the grouping, for the level that this scalar takes."""
+
+        def moved(part: Expr) -> Expr | None:
+            is_beside = isinstance(part, Element) and part.key == self.by
+            return replace(part, at=self.at) if is_beside else None  # type: ignore[type-var]
+
+        return rewrite(expr, moved) if self.at else expr
+
+    def replaced_from(self, values: Mapping[Any, Expr]) -> Expr | None:
+        found = values.get(self)
+        if found is None and self.at and self.plain in values:
+            return self.seen_here(values[self.plain])
+        return found
+
     def __str__(self) -> str:
-        return f"{self.name}[{self.index}]"
+        return f"{self.name}[{self.index}]" + (f" at {self.at[-1]}" if self.at else "")
 
 
 class NotScalar(Exception):
@@ -182,6 +209,9 @@ def scalars(expr: Expr) -> np.ndarray:
     """An array of scalar expressions, with the shape that `expr` has in one row."""
     if isinstance(expr, Variable):
         return _boxed([element(expr, i) for i in range(math.prod(expr.lengths))], expr.lengths)
+    if isinstance(expr, At):
+        parts = [replace(part, at=expr.key) for part in scalars(expr.param).flat]
+        return _boxed(parts, expr.param.lengths)
     if isinstance(expr, Const) and number(expr) is None:
         values = np.array(expr.value, float)
         return _boxed([Const(value) for value in values.ravel().tolist()], values.shape)

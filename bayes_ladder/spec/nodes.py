@@ -10,11 +10,24 @@ from functools import cached_property
 from typing import Any
 
 from bayes_ladder.errors import SpecError, listed, nearest
-from bayes_ladder.expressions.tree import Col, Expr, Is, Term, is_op, node, rewrite, walk
+from bayes_ladder.expressions.tree import (
+    Col,
+    Compound,
+    Expr,
+    Is,
+    Lookup,
+    Term,
+    is_op,
+    node,
+    rewrite,
+    walk,
+)
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.numerics.ranges import Range
 
 Shape = tuple[int | tuple[str, ...], ...]
+# No column of a table can have this name.
+_AT = "\0at"
 
 
 class Variable(Expr):
@@ -41,6 +54,12 @@ class Variable(Expr):
                 "gradients. Use a continuous prior; NormalMixture sums over a discrete choice."
             )
         object.__setattr__(self, "shape", _shape(self.name, self.shape))
+        for part in walk(*self.parents):
+            if isinstance(part, At):
+                raise SpecError(
+                    f"The prior of {self.name!r} uses {part}, but at() belongs in a likelihood. "
+                    "Move that term there."
+                )
 
     @property
     def lengths(self) -> tuple[int, ...]:
@@ -49,6 +68,11 @@ class Variable(Expr):
     @property
     def parents(self) -> tuple[Expr, ...]:
         return self.prior.args
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Which of a frame's codes give each row's level."""
+        return getattr(self, "by", ())
 
     def __str__(self) -> str:
         return self.name if self.name.isidentifier() else f"`{self.name}`"
@@ -127,6 +151,18 @@ class Param(Variable):
         if self.structure is not None:
             self._check_structure()
 
+    def at(self, column: str | Sequence[str]) -> Expr:
+        """The value at the level that another column names, as in `attack.at("home")`."""
+        if not self.by:
+            raise SpecError(f"{self.name!r} has no levels for at() to choose from. Give it a `by`.")
+        columns = (column,) if isinstance(column, str) else column
+        named = isinstance(columns, Sequence) and all(isinstance(name, str) for name in columns)
+        if not named or len(columns) != len(self.by):
+            raise SpecError(
+                f"{self}.at() takes a column's name for each of {listed(self.by)}, not {column!r}."
+            )
+        return self if tuple(columns) == self.by else At((self,), tuple(columns))
+
     def _check_structure(self) -> None:
         spread = (
             walk(self.prior.scale) if self.prior.family.is_normal and self.prior.scale else None
@@ -150,6 +186,56 @@ class Param(Variable):
         joint = "" if self.correlation is None else f", correlation {self.correlation}"
         joint += "" if self.structure is None else f", structure {self.structure}"
         return f"{self.name}{by} ~ {self.prior}{shape}{joint}"
+
+
+@node
+class At(Compound):
+    """A grouped Param, the one item of `args`, at the level that `columns` name in each row."""
+
+    args: tuple[Param]
+    columns: tuple[str, ...]
+
+    @property
+    def param(self) -> Param:
+        return self.args[0]
+
+    @property
+    def name(self) -> str:
+        return self.param.name
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return self.param.by
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Not just the columns, which may be a grouping of their own with other levels."""
+        return (*self.by, _AT, *self.columns)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        (child,) = children
+        return child.at(self.columns) if isinstance(child, Param) and child.by else child
+
+    def __str__(self) -> str:
+        return f"{self.param}.at({', '.join(self.columns)})"
+
+
+def grouping_of(key: tuple[str, ...]) -> tuple[str, ...]:
+    """The grouping whose levels a frame's codes name."""
+    return key[: key.index(_AT)] if _AT in key else key
+
+
+def key_name(key: tuple[str, ...]) -> str:
+    """A frame's codes in words: `team`, or `team_at_home`."""
+    return ":".join(key).replace(f":{_AT}:", "_at_")
+
+
+def uses_in(*exprs: Expr) -> list[Variable | At]:
+    """As `variables_in`, but a Param with `at` counts apart from the Param itself."""
+    found: list[Variable | At] = []
+    for expr in exprs:
+        found += [expr] if isinstance(expr, Variable | At) else uses_in(*expr.children)
+    return list(dict.fromkeys(found))
 
 
 def _shape(name: str, shape: Any) -> Shape:
@@ -241,6 +327,30 @@ class Spec:
         if not self.variables:
             raise SpecError("The spec has nothing to estimate. Use a Param or a Hyper in it.")
         self.supports  # noqa: B018  (checks each prior against its use)
+        self._check_indexed()
+
+    def _check_indexed(self) -> None:
+        """A row names several levels of these groupings, so its other cells describe none."""
+        shared = {use.by: use for use in self.indexed}
+        for param in (param for param in self.params if param.by in shared):
+            for part in walk(*param.parents):
+                is_foreign = isinstance(part, Param) and part.by not in ((), param.by)
+                if is_foreign or isinstance(part, Col | Is | Lookup):
+                    raise SpecError(
+                        f"The prior of {param.name!r} uses {part}, but with {shared[param.by]} a "
+                        f"row does not belong to one level of {':'.join(param.by)!r}. Move "
+                        f"{part} into the likelihood."
+                    )
+
+    @cached_property
+    def indexed(self) -> tuple[At, ...]:
+        """Every use of `at`."""
+        parts = walk(*(arg for item in self.observed for arg in item.likelihood.args))
+        return tuple(dict.fromkeys(part for part in parts if isinstance(part, At)))
+
+    def is_indexed(self, by: tuple[str, ...]) -> bool:
+        """Whether `at` names the levels of a grouping by other columns."""
+        return any(use.by == by for use in self.indexed)
 
     @cached_property
     def variables(self) -> dict[str, Variable]:
@@ -296,7 +406,8 @@ class Spec:
                     if len(factors) == 1 and allowed == (0, math.inf):
                         expr = factors[0]  # a rate times an exposure
                 if key == used.family.rate and used.mean is not None:
-                    expr = used.mean if isinstance(used.mean, Variable) else expr
+                    expr = used.mean if isinstance(used.mean, Variable | At) else expr
+                expr = expr.param if isinstance(expr, At) else expr
                 if isinstance(expr, Variable):
                     yield used, key, allowed, expr
 
@@ -364,4 +475,4 @@ def _is_rate(used: Distribution, expr: Expr) -> bool:
 
 
 def substitute(expr: Expr, values: dict[Any, Expr]) -> Expr:
-    return rewrite(expr, values.get)
+    return rewrite(expr, lambda part: part.replaced_from(values))

@@ -13,6 +13,7 @@ from bayes_ladder.model.frames import By, Frame, category_codes
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.tensors import Tensors
 from bayes_ladder.spec.algebra import content, fold
+from bayes_ladder.spec.nodes import key_name
 
 
 class Columns:
@@ -32,7 +33,7 @@ class Columns:
         return self._made[key]
 
     def index(self, by: By) -> Any:
-        return self._data(by, f"{':'.join(by)}_index", self.frame.codes[by])
+        return self._data(by, f"{key_name(by)}_index", self.frame.codes[by])
 
     def response(self, name: str, values: np.ndarray) -> Any:
         # PyMC would wrap whole numbers round at 32 bits.

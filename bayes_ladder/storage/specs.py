@@ -14,7 +14,7 @@ from bayes_ladder.expressions.tree import Apply, Col, Const, Is, Label, Lookup, 
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.family import FAMILIES
 from bayes_ladder.latents.linked import Structure
-from bayes_ladder.spec.nodes import Alias, Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Alias, At, Hyper, Observed, Param, Spec
 from bayes_ladder.storage.scalars import from_json, to_json
 
 # An Op's name is looked up in NumPy and PyTensor, so a file may use these and no others.
@@ -126,6 +126,8 @@ class SpecWriter:
                 common |= {} if structure is None else {"structure": self.add(structure)}
                 joint = None if correlation is None else self.add(correlation)
                 return {"kind": "param", **common, "by": list(by), "correlation": joint}
+            case At(args, columns):
+                return {"kind": "at", "args": self._all(args), "columns": list(columns)}
             case Observed():
                 _refuse_unsaved_fields(part, "column", "likelihood", "aliases")
                 response, likelihood = self._all([part.response, part.likelihood])
@@ -189,6 +191,8 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             correlation = None if joint is None else parts[joint]
             structure = parts[record["structure"]] if "structure" in record else None
             return Param(name, parts[prior], record["by"], from_json(shape), correlation, structure)
+        case {"kind": "at", "columns": columns}:
+            return args[0].at(columns)
         case {"kind": "structure", "name": name, "fields": fields}:
             if name not in Structure.kinds:
                 raise SpecError(

@@ -127,14 +127,14 @@ def stack(first: Table, second: Table) -> Table:
     return Table(
         first.size + second.size,
         {key: np.concatenate([x, second.numbers[key]]) for key, x in first.numbers.items()},
-        {name: _stack_labels(x, second.labels[name]) for name, x in first.labels.items()},
+        {name: stack_labels(x, second.labels[name]) for name, x in first.labels.items()},
         None,
         frequency,
         first.constant + second.constant,
     )
 
 
-def _stack_labels(first: Labels, second: Labels) -> Labels:
+def stack_labels(first: Labels, second: Labels) -> Labels:
     places = locate(first.levels, second.levels)
     fresh = second.levels[places < 0]
     places[places < 0] = len(first.levels) + np.arange(len(fresh))
