@@ -18,6 +18,7 @@ _LAZY = {
     "fit": "api",
     "refit": "api",
     "climb": "api",
+    "from_pymc": "bridge.from_pymc",
     "Fit": "posterior.fit",
     "Ladder": "posterior.ladder",
     "check": "checks.check",

@@ -45,3 +45,16 @@ def mean_field(approximation: Any) -> tuple[np.ndarray, np.ndarray]:
     values = approximation.groups[0].params_dict
     mu, rho = (values[name].get_value(borrow=True) for name in ("mu", "rho"))
     return mu, np.logaddexp(0, rho)
+
+
+def has_usual_transform(model: Any, rv: Any) -> bool:
+    """Whether a free variable has its distribution's own transform, or none."""
+    from pymc.distributions.transforms import _default_transform
+    from pytensor.graph.basic import equal_computations
+
+    given, usual = model.rvs_to_transforms.get(rv), _default_transform(rv.owner.op, rv)
+    if given is None or usual is None:
+        return given is None
+    value = rv.type()
+    ours, theirs = ([way.backward(value, *rv.owner.inputs)] for way in (given, usual))
+    return equal_computations(ours, theirs)

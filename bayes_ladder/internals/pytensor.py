@@ -48,3 +48,41 @@ def constant_index(op: Any, inputs: list[Any]) -> tuple[Any, ...]:
     from pytensor.tensor.subtensor import get_constant_idx
 
     return tuple(get_constant_idx(op.idx_list, inputs))
+
+
+def interpreted(inputs: list[Any], outputs: list[Any]) -> Callable[..., list[Any]]:
+    """A graph as a function that is neither rewritten nor compiled."""
+    import pytensor
+    from pytensor.compile.mode import Mode
+
+    mode = Mode(linker="py", optimizer=None)
+    return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+
+
+def run_node(node: Any, values: list[Any], retyped: range = range(0)) -> list[Any]:
+    """A node's outputs at these inputs. Those in `retyped` may be of another dtype."""
+    import pytensor.tensor as pt
+
+    inputs = [
+        pt.tensor(dtype=values[i].dtype, shape=x.type.shape) if i in retyped else x
+        for i, x in enumerate(node.inputs)
+    ]
+    inputs = [x if is_constant(x) else x.type() for x in inputs]
+    op = type(node.op)(values[0].dtype) if retyped and op_name(node.op) == "MakeVector" else node.op
+    free = [i for i, x in enumerate(inputs) if not is_constant(x)]
+    function = interpreted([inputs[i] for i in free], op.make_node(*inputs).outputs)
+    return function(*(values[i] for i in free))
+
+
+def is_constant(variable: Any) -> bool:
+    from pytensor.graph.basic import Constant
+
+    return isinstance(variable, Constant)
+
+
+def ancestors(outputs: list[Any], blockers: list[Any] | None = None) -> set[Any]:
+    """The variables that `outputs` are made from, themselves included, not looking past any of
+    `blockers`."""
+    from pytensor.graph.traversal import ancestors as walk_up
+
+    return set(walk_up(outputs, blockers))

@@ -1,0 +1,109 @@
+"""Check that a spec and its table have the density of the model that they were read from."""
+
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+
+from bayes_ladder.bridge.cells import Unreadable
+from bayes_ladder.bridge.groupings import Groupings
+from bayes_ladder.bridge.sites import Site, reading
+from bayes_ladder.errors import SpecError
+from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, stabilised
+from bayes_ladder.internals.pytensor import interpreted
+from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.values import Values
+
+POINTS = 4
+# Points scatter around the model's initial point, as widely as leaves its density finite.
+_SCATTERS = (0.5, 0.05, 0.005, 0.0005)
+# PyTensor keeps some of a model's constants in single precision.
+_TOLERANCE = 1e-6
+
+Arrays = dict[str, np.ndarray]
+
+
+def check_agreement(model: Any, sites: list[Site], groupings: Groupings, bound: Bound) -> None:
+    """Variable by variable, so that a refusal can name the one that differs."""
+    values, densities = _at_random_points(model, sites)
+    kept = {site.name: _kept(site, groupings, bound) for site in sites if not site.is_observed}
+    vectors = np.empty((POINTS, bound.layout.size))
+    for name, positions in kept.items():
+        vectors[:, bound.layout.spans[name]] = values[name][:, positions]
+    for site in sites:
+        theirs = densities[site.name][:, kept.get(site.name, slice(None))]
+        gap = np.abs(_log_density(site, bound, vectors) - theirs.sum(axis=1))
+        if not (gap <= _TOLERANCE * (1 + np.abs(theirs)).sum(axis=1)).all():
+            with reading(site.name):
+                raise Unreadable(f"has a log density {gap.max():.3g} away from that of its reading")
+
+
+def _at_random_points(model: Any, sites: list[Site]) -> tuple[Arrays, Arrays]:
+    """Each site's values and its log densities by PyMC, flat, with a row for each point."""
+    free = [site for site in sites if not site.is_observed]
+    outputs = model.replace_rvs_by_values([site.tensor for site in free])
+    outputs += stabilised(model.logp([site.rv for site in sites], jacobian=False, sum=False))
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        start = initial_point_fn(model)(0)
+        function = compile_graph(model.value_vars, outputs, on_unused_input="ignore")
+    rng = np.random.default_rng(0)
+    for scatter in _SCATTERS:
+        points = [
+            [_scattered(start[x.name], scatter, rng) for x in model.value_vars]
+            for _ in range(POINTS)
+        ]
+        with np.errstate(all="ignore"):
+            found = [np.reshape(x, (POINTS, -1)) for x in zip(*(function(*at) for at in points))]
+        densities = {site.name: x for site, x in zip(sites, found[len(free) :])}
+        impossible = [name for name, x in densities.items() if not np.isfinite(x).all()]
+        if not impossible:
+            return {site.name: x for site, x in zip(free, found)}, densities
+    raise SpecError(
+        f"from_pymc cannot check {impossible[0]!r}: its log density is not finite around the "
+        "model's initial point. See model.debug(), and set `initval`."
+    )
+
+
+def _scattered(value: np.ndarray, scatter: float, rng: np.random.Generator) -> np.ndarray:
+    if value.dtype.kind != "f":
+        return value
+    return np.asarray(value + rng.normal(0, scatter, value.shape), value.dtype)
+
+
+def _kept(site: Site, groupings: Groupings, bound: Bound) -> np.ndarray:
+    """The model's flat position of each value in the spec, which has no group without rows."""
+    grouping = groupings.found[site.source]
+    positions = grouping.groups_first(site.source.shape)
+    if not grouping.axes:
+        return positions.ravel()
+    levels = bound.layout.groupings[tuple(column.name for column in grouping.columns)].levels
+    axes = [groupings.columns.axis(site.source, axis) for axis in grouping.axes]
+    index = [axis.labels.get_indexer(levels.get_level_values(k)) for k, axis in enumerate(axes)]
+    return positions[tuple(index)].ravel()
+
+
+def _log_density(site: Site, bound: Bound, vectors: np.ndarray) -> np.ndarray:
+    """By the scalar forms that the routes use, and of `site.rv` where that is a standard score."""
+    if site.is_observed:
+        item = next(x for x in bound.observations if x.observed.name == site.name)
+        assert item.likelihood is not None
+        values = Values(bound, vectors, item.frame)
+        terms = [_term(item.likelihood, item.observed.response, values)]
+    else:
+        parts = bound.layout.elements(bound.spec.variables[site.name])
+        values = Values(bound, vectors, bound.level_frame(parts[0].by))
+        terms = [_term(bound.priors[part], part, values) for part in parts]
+        if site.tensor is not site.rv:
+            terms += [pt.log(values.full(bound.priors[part].usual["sigma"])) for part in parts]
+    with np.errstate(all="ignore"):
+        return np.sum([term.sum(axis=1) for term in interpreted([], terms)()], axis=0)
+
+
+def _term(used: Distribution, value: Expr, values: Values) -> Any:
+    def build(expr: Expr) -> Any:
+        return pt.as_tensor(np.array(values.full(expr), float))
+
+    return used.family.log_density(used, build(value), build)

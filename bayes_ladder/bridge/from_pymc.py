@@ -1,0 +1,50 @@
+"""from_pymc: only the composition of the steps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+import pymc as pm
+
+from bayes_ladder.bridge.agreement import check_agreement
+from bayes_ladder.bridge.sites import Site, Sites
+from bayes_ladder.bridge.translation import Translation
+from bayes_ladder.errors import SpecError, listed, nearest, warn
+from bayes_ladder.model.bound import bind
+from bayes_ladder.model.needs import observed_needs
+from bayes_ladder.numerics.programs import GRAPH_LOCK
+from bayes_ladder.spec.nodes import Spec
+
+
+def from_pymc(model: Any, params: str | Iterable[str] | None = None) -> tuple[Spec, pd.DataFrame]:
+    """A spec and a table with the joint density of a `pm.Model`, checked at random points.
+
+    Variables that the rows index by group are Params and the rest are Hypers, unless `params`
+    names the Params. What cannot be read is a `SpecError` that names the variable.
+    """
+    if not isinstance(model, pm.Model):
+        raise SpecError(f"from_pymc takes a pm.Model, not {type(model).__name__}.")
+    if not model.observed_RVs:
+        raise SpecError("The model has no observed variable. Give its likelihood `observed=`.")
+    names = None if params is None else [params] if isinstance(params, str) else list(params)
+    with GRAPH_LOCK:
+        sites = Sites(model, names or ()).needed()
+        _check_names(names or [], sites)
+        translation = Translation(model, sites, names)
+        spec = Spec(*translation.observed)
+        table = translation.columns.table(observed_needs(*spec.observed).names)
+        check_agreement(model, sites, translation.groupings, bind(spec, table, quiet=True))
+    read = {site.rv for site in sites}
+    if unused := [rv.name for rv in model.free_RVs if rv not in read]:
+        warn(f"No observed variable depends on {listed(unused)}, which the spec leaves out.")
+    return spec, table
+
+
+def _check_names(params: list[str], sites: list[Site]) -> None:
+    free = [site.name for site in sites if not site.is_observed]
+    for name in params:
+        if name not in free:
+            raise SpecError(
+                f"`params` has {name!r}, which is not the name of a free variable that the data "
+                f"depend on. The model has {nearest(str(name), free)}."
+            )
