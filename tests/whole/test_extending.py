@@ -163,7 +163,7 @@ def log_joint(level, slope, width, pooled):
 
 @functools.cache
 def climbed(stair):
-    options = {"draws": 500, "tune": 300, "chains": 2} if stair == 5 else {}
+    options = {"draws": 1000, "tune": 300, "chains": 2} if stair == 5 else {}
     return bl.fit(series(bl.Champernowne), TABLE, stair, seed=1, **options)
 
 
