@@ -32,6 +32,8 @@ PROPAGATING = 1e8
 
 #: The most draws × values that are ever held: 1.6 GB.
 MOST_VALUES = 200_000_000
+#: Draws × values in each of `idata`'s `log_likelihood` and `log_prior`: 160 MB.
+DENSITY_VALUES = 20_000_000
 #: Values in one batch of draws.
 BATCH_VALUES = 4_000_000
 #: Values in the fixed sample behind summaries that have no closed form.

@@ -246,7 +246,8 @@ def ranks_once(study: str, replication: int) -> dict[str, int]:
         fit = refitted(
             study, spec, table, 5, marginal=marginal, seed=replication, chains=1, **options
         )
-    draws = {name: fit.idata["posterior"][name].values[0, ::4].reshape(39, -1) for name in truth}
+    posterior = fit.bare_idata()["posterior"]
+    draws = {name: posterior[name].values[0, ::4].reshape(39, -1) for name in truth}
     return {
         name: int((draws[name][:, int(name == "g_corr")] < value).sum())
         for name, value in truth.items()

@@ -104,7 +104,7 @@ def lme4(
 def ours_nuts(name: str, formula: str, table: pd.DataFrame) -> Any:
     import bayes_ladder as bl
 
-    return bl.fit(spec_for(name, formula), table, 5, seed=1).idata["posterior"]
+    return bl.fit(spec_for(name, formula), table, 5, seed=1).bare_idata()["posterior"]
 
 
 def bambi(name: str, formula: str, table: pd.DataFrame) -> Any:

@@ -36,7 +36,7 @@ def draws_of(fit: Fit, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
                 "exactly given that."
             )
         return kept if len(places) == kept.shape[2] else kept[..., places], places
-    posterior = fit.idata["posterior"]
+    posterior = fit.bare_idata()["posterior"]
     columns = [
         fit.bound.coordinates.typed(kept[..., : layout.n_eta])[..., span]
         if name in layout.matrices

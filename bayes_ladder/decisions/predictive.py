@@ -1,27 +1,28 @@
-"""Predictive draws and the pointwise log likelihood, for ArviZ's checks and comparisons."""
+"""Predictive draws and pointwise log densities, for ArviZ's checks and comparisons."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from bayes_ladder import budgets
 from bayes_ladder.decisions.forward import draw_rows, draw_vectors, require_priors
 from bayes_ladder.decisions.subjects import require_fit
-from bayes_ladder.density.row_densities import Form, Slot, density_of
-from bayes_ladder.errors import DataError
-from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
+from bayes_ladder.errors import DataError, SpecError, listed
 from bayes_ladder.inference.sampler import refuse_too_many
 from bayes_ladder.inference.solution import Options
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
-from bayes_ladder.model.values import Values
+from bayes_ladder.posterior.density_groups import LEADING, by_row, log_prior_group, with_priors
 from bayes_ladder.posterior.fit import Fit
-from bayes_ladder.posterior.inference_data import dataset, row_dimension
-
-_LEADING = ("chain", "draw")
+from bayes_ladder.posterior.inference_data import (
+    posterior_dataset,
+    row_dimension,
+    with_storable_labels,
+)
+from bayes_ladder.posterior.pointwise import log_likelihoods
+from bayes_ladder.stairs.record import is_whole
 
 
 def predictive(
@@ -30,88 +31,116 @@ def predictive(
     posterior: bool = True,
     log_likelihood: bool = True,
     seed: int | None = None,
+    *,
+    log_prior: bool = True,
+    rows: Any = None,
+    draws: Any = None,
 ) -> xr.DataTree:
-    """A copy of `fit.idata` with the groups asked for, on the rows of its `observed_data`.
+    """The draws of `fit.idata` with the groups asked for, on the rows of its `observed_data`.
 
     `prior` adds `prior` and `prior_predictive`, from the priors in `fit.spec`. `posterior` adds
-    `posterior_predictive`, and `log_likelihood` each row's log density, for the same draws as
-    the `posterior` group.
+    `posterior_predictive`. It, `log_likelihood` and `log_prior` are for the same draws as the
+    `posterior` group.
+
+    `rows` and `draws` keep a subset of the rows, and of each chain: so many evenly spaced, or a
+    slice, positions or a mask. With several responses, `rows` may be a dict by response.
     """
     require_fit(fit, "predictive")
-    bound, (chains, draws) = fit.bound, fit.draws_shape
+    bound, (chains, length) = fit.bound, fit.draws_shape
     entropy = [fit.options.seed or 0, 3] if seed is None else Options(seed=seed).seed
     before, after = np.random.default_rng(entropy).spawn(2)
-    if any(frame.frequency is not None for frame in bound.frames):
+    by_rows = sum(map(bool, (prior, posterior, log_likelihood)))
+    if (by_rows or rows is not None) and any(x.frequency is not None for x in bound.frames):
         raise DataError(
             "This fit kept sums of its table, not the rows. Fit a table that is in memory."
         )
-    variables = list(bound.spec.variables.values())
     if prior:
+        variables = list(bound.spec.variables.values())
         require_priors(variables, "Give proper priors, or leave out prior=True.")
-    rows = sum(frame.size for frame in bound.frames) * sum(
-        map(bool, (prior, posterior, log_likelihood))
-    )
+    kept, chosen = _positions(draws, length, "draws"), _chosen_rows(bound, rows)
+    frames = [x.take(chosen[at]) if at in chosen else x for at, x in enumerate(bound.frames)]
     refuse_too_many(
-        chains * draws,
-        rows + bound.layout.size * (1 + bool(prior)),
-        "Ask for fewer groups, refit with fewer `draws`, or use fit.predict.",
+        chains * len(kept),
+        by_rows * sum(frame.size for frame in frames)
+        + bound.layout.size * (1 + bool(prior) + bool(log_prior)),
+        "Ask for fewer groups, give `rows` or `draws`, or use fit.predict.",
     )
-    groups = {}
-    if prior:
-        vectors = draw_vectors(bound, variables, {}, chains * draws, before)[None]
-        groups["prior"] = dataset(
-            bound, bound.coordinates.typed(vectors), bound.layout.spans, _LEADING
-        )
-        groups["prior_predictive"] = _by_row(bound, vectors, partial(draw_rows, rng=before), True)
-    if posterior or log_likelihood:
-        vectors = fit.joint_draws()
+    vectors, groups = fit.joint_draws(kept=kept), {}
     if posterior:
-        groups["posterior_predictive"] = _by_row(
-            bound, vectors, partial(draw_rows, rng=after), True
-        )
+        groups["posterior_predictive"] = _responses(bound, frames, vectors, after)
     if log_likelihood:
-        groups["log_likelihood"] = _by_row(bound, vectors, _log_densities, False)
-    tree = fit.idata.copy(deep=True)
-    for name, group in groups.items():
-        tree[name] = group.assign_attrs(sample_dims=list(_LEADING))
-    return tree
+        groups["log_likelihood"] = by_row(bound, frames, log_likelihoods, vectors)
+    if log_prior and with_priors(fit):
+        groups["log_prior"] = log_prior_group(bound, with_priors(fit), vectors)
+    groups = {name: group.assign_coords(draw=kept) for name, group in groups.items()}
+    if prior:
+        groups |= _prior_groups(bound, frames, chains * len(kept), before)
+    tree = fit.tree_of(vectors, kept)
+    return _with_groups(tree, groups, {row_dimension(bound, at): x for at, x in chosen.items()})
 
 
-def _by_row(
-    bound: Bound, vectors: np.ndarray, compute: Callable[..., np.ndarray], is_response: bool
-) -> xr.Dataset:
-    """`compute` for each `Observed`, by (chain, draw, row)."""
-    shape, flat, arrays = vectors.shape[:2], vectors.reshape(-1, vectors.shape[-1]), {}
-    for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames)):
-        values, step = (
-            np.empty((len(flat), frame.size)),
-            max(1, budgets.BATCH_VALUES // max(frame.size, 1)),
+def _positions(wanted: Any, size: int, name: str) -> np.ndarray:
+    """Distinct positions, in the order given."""
+    everything = np.arange(size)
+    if wanted is None:
+        return everything
+    if is_whole(wanted):
+        found = np.linspace(0, size, np.clip(wanted, 0, size), endpoint=False).astype(int)
+    else:
+        try:
+            found = everything[wanted if isinstance(wanted, slice) else np.asarray(wanted)]
+        except (IndexError, TypeError, ValueError):
+            found = everything[:0]
+    if found.ndim != 1 or not len(found) or len(np.unique(found)) < len(found):
+        raise SpecError(
+            f"`{name}` must pick at least one of the {size:,} {name}, and none twice. Give a "
+            "count, a slice, positions from 0, or a mask of that length."
         )
-        for start in range(0, len(flat), step):
-            values[start : start + step] = compute(bound, place, flat[start : start + step], frame)
-        if is_response and item.likelihood.family.discrete and values.max(initial=0) < 2.0**63:
-            values = values.astype(np.int64)
-        dims = (*_LEADING, row_dimension(bound, place))
-        arrays[bound.layout.names[item]] = dims, values.reshape(*shape, frame.size)
-    return xr.Dataset(arrays, {dim: np.arange(size) for dim, size in zip(_LEADING, shape)})
+    return found
 
 
-def _log_densities(bound: Bound, place: int, vectors: np.ndarray, frame: Frame) -> np.ndarray:
-    """PyMC's own log density of each row, with every constant."""
-    item, values = bound.spec.observed[place], Values(bound, vectors, frame)
-    args: list[Any] = []
+def _chosen_rows(bound: Bound, rows: Any) -> dict[int, np.ndarray]:
+    """By the place of each `Observed` that keeps only some of its rows."""
+    names = [bound.layout.names[item] for item in bound.spec.observed]
+    wanted = rows if isinstance(rows, Mapping) else dict.fromkeys(names, rows)
+    if unknown := [name for name in wanted if name not in names]:
+        raise SpecError(f"`rows` names {listed(unknown)}. The responses are {listed(names)}.")
+    return {
+        place: _positions(wanted[name], bound.frames[place].size, "rows")
+        for place, name in enumerate(names)
+        if wanted.get(name) is not None
+    }
 
-    def slot(expr: Expr) -> Expr:
-        if isinstance(expr, Const):
-            return expr
-        # A link stays inside the density, which then keeps its digits in the far tails.
-        if isinstance(expr, Matrix) or is_op(expr, "invlogit"):
-            return expr.with_children(tuple(map(slot, expr.children)))
-        args.append(values(expr))
-        return Slot(len(args) - 1)
 
-    like = (bound.likelihoods[place] or item.likelihood).map(slot)
-    args.append(frame.column(item.response))
-    density = density_of(Form(like, Slot(len(args) - 1), None, 0, 0, len(args)))
-    with np.errstate(all="ignore"):
-        return density.evaluate(0, args)[0]
+def _responses(
+    bound: Bound, frames: Sequence[Frame], vectors: np.ndarray, rng: np.random.Generator
+) -> xr.Dataset:
+    group = by_row(bound, frames, partial(draw_rows, rng=rng), vectors)
+    for item in bound.spec.observed:
+        name = bound.layout.names[item]
+        if item.likelihood.family.discrete and group[name].to_numpy().max(initial=0) < 2.0**63:
+            group[name] = group[name].astype(np.int64)
+    return group
+
+
+def _prior_groups(
+    bound: Bound, frames: Sequence[Frame], count: int, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    vectors = draw_vectors(bound, list(bound.spec.variables.values()), {}, count, rng)[None]
+    responses = _responses(bound, frames, vectors, rng)
+    prior = posterior_dataset(bound, vectors, list(bound.layout.spans))
+    return {
+        "prior": with_storable_labels(prior).assign_attrs(sample_dims=list(LEADING)),
+        "prior_predictive": responses,
+    }
+
+
+def _with_groups(
+    tree: xr.DataTree, groups: dict[str, xr.Dataset], rows: dict[str, np.ndarray]
+) -> xr.DataTree:
+    """A subset of rows is labelled by its positions in the whole."""
+    if rows:
+        groups = groups | {"observed_data": tree["observed_data"].to_dataset().isel(rows)}
+    for name, group in groups.items():
+        tree[name] = group.assign_coords({dim: x for dim, x in rows.items() if dim in group.dims})
+    return tree

@@ -98,6 +98,9 @@ class PriorDensity:
     def __init__(self, parts: Parts) -> None:
         self.parts, self.size = parts, parts.size
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.parts,)  # without its tables and programs
+
     def _features(self, *theta: Any) -> list[Any]:
         parts = self.parts
         return [*parts.natural(*theta), -parts.log_partition(*theta)[0], *parts.log_carrier(*theta)]
@@ -246,6 +249,9 @@ class DataDensity:
                 "`log_base_measure`. Where the base measure is 1, give `lambda x: 0`."
             )
         self.parts, self.log_base_measure = parts, parts.log_base_measure
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.parts,)  # without its tables and programs
 
     def distribution(self, theta: Sequence[Expr]) -> Distribution:
         return Distribution("ExponentialFamily", tuple(zip(self.parts.names("theta"), theta)), self)

@@ -27,6 +27,10 @@ class Problem:
         self._unseparated: dict[Stair, Problem] = {}
         self._models: dict[Any, Any] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Routes and PyMC models hold compiled code, and are made again on first use.
+        return type(self), (self.bound,)
+
     def route(self, stair: Stair, marginal: str) -> Route | None:
         """The route that integrates θ on this stair, if any does."""
         if stair.maximises_theta:

@@ -22,7 +22,17 @@ from bayes_ladder.progress import progress
 from bayes_ladder.routes.route import Route
 from bayes_ladder.stairs.record import BAYES
 
-_STATS = ("diverging", "energy", "depth", "n_steps", "step_size", "logp", "mean_tree_accept")
+#: ArviZ's name for each of nutpie's statistics that is kept.
+STAT_NAMES = {
+    "logp": "lp",
+    "energy": "energy",
+    "diverging": "diverging",
+    "depth": "tree_depth",
+    "maxdepth_reached": "reached_max_treedepth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
 Stats = dict[str, np.ndarray]
 
 
@@ -91,7 +101,7 @@ def run_nuts(
             ) from error
 
     return [gathered(draws, name, options.draws) for name in names], {
-        name: gathered(stats, name, options.draws)[..., 0] for name in _STATS
+        name: gathered(stats, key, options.draws)[..., 0] for key, name in STAT_NAMES.items()
     }
 
 

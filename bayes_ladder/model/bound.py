@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,11 @@ class Bound:
     #: The values of η in an updated fit, which no stair may move.
     frozen: np.ndarray | None = None
     _level_frames: dict[By, Frame] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out everything that is cached.
+        public = (item.name for item in fields(self) if not item.name.startswith("_"))
+        return type(self), tuple(getattr(self, name) for name in public)
 
     @property
     def table(self) -> Table:

@@ -38,6 +38,9 @@ class Frame:
     codes: dict[By, np.ndarray] = field(default_factory=dict)
     _known: dict[Expr, Any] = field(default_factory=dict, repr=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}
+
     @property
     def size(self) -> int:
         return self.table.size

@@ -43,6 +43,9 @@ class Layout:
             self.spans[variable.name], self.size = slice(self.size, end), end
             self.n_eta = self.n_eta if isinstance(variable, Param) else end
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.spec, self.groupings)
+
     def levels(self, by: By) -> int:
         return len(self.groupings[grouping_of(by)].levels) if by else 1
 

@@ -200,6 +200,12 @@ class Estimate:
         names = {part.name for part in parts}
         return [name for name in self.bound.declared.variables if name in names]
 
+    @property
+    def drawn_names(self) -> list[str]:
+        """The variables that have draws."""
+        held = self.spec.held if self.step.holds_eta else ()
+        return [name for name in self.names if name not in held]
+
     @cached_property
     def point(self) -> xr.Dataset:
         """Every named variable at the estimate; on stair 5, posterior means."""

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 class Fit(Tabulated):
     """Estimates, intervals, predictions and draws, each computed on first use."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The seed is in the options, so whatever was computed comes out the same again.
+        return type(self), (self.problem, self.solution, self.options, self.seconds)
+
     def predict(
         self,
         table: Any,
@@ -56,18 +60,23 @@ class Fit(Tabulated):
             )
 
     def joint_draws(
-        self, positions: np.ndarray | slice = slice(None), typed: bool = False
+        self,
+        positions: np.ndarray | slice = slice(None),
+        typed: bool = False,
+        kept: np.ndarray | slice = slice(None),
     ) -> np.ndarray:
         """Draws by (chain, draw, position), the same on every call. They are in standard
-        coordinates, or if `typed` in the user's."""
-        shape, width = self.draws_shape, len(self.solution.vector[positions])
-        count = shape[0] * shape[1]
+        coordinates, or if `typed` in the user's. `kept` picks distinct draws of each chain."""
+        slots, width = np.full(self.draws_shape, -1), len(self.solution.vector[positions])
+        shape, count = slots[:, kept].shape, slots.size
+        held = shape[0] * shape[1]
         refuse_too_many(
-            count, width, "Use groups() for summaries, and draws(name, labels) for chosen groups."
+            held, width, "Use groups() for summaries, and draws(name, labels) for chosen groups."
         )
+        slots[:, kept] = np.arange(held).reshape(shape)
         rng = np.random.default_rng([self.options.seed or 0, 1])
         order = np.arange(count) if self.solution.draws is not None else rng.permutation(count)
-        draws, done = np.empty((count, width)), 0
+        draws, done = np.empty((held, width)), 0
         if typed and self.bound.coordinates.blocks:
             whole = map(self.bound.coordinates.typed, self.posterior.batches(count, rng))
             batches: Iterator[np.ndarray] = (batch[:, positions] for batch in whole)
@@ -75,21 +84,45 @@ class Fit(Tabulated):
             batches = self.posterior.chosen(count, rng, positions)
         with progress("Drawing", count) as report:
             for batch in batches:
-                draws[order[done : done + len(batch)]] = batch
+                places = slots.flat[order[done : done + len(batch)]]
+                draws[places[places >= 0]] = batch if held == count else batch[places >= 0]
                 report(done := done + len(batch))
         return draws.reshape(*shape, width)
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """Draws for ArviZ. On stairs 1 to 4 they come from that stair's approximation."""
+        """Draws for ArviZ. On stairs 1 to 4 they come from that stair's approximation.
+
+        `log_likelihood` and `log_prior` are there up to `budgets.DENSITY_VALUES` values each.
+        Beyond that, the attribute `omitted` says how to get them.
+        """
+        from bayes_ladder.posterior.density_groups import affordable_groups
+
+        makers, omitted = affordable_groups(self)
+        vectors = self.joint_draws()
+        densities = {name: make(vectors) for name, make in makers.items()}
+        tree = self.tree_of(vectors)
+        for name, group in densities.items():
+            tree[name] = group
+        tree.attrs |= {"omitted": omitted} if omitted else {}
+        return tree
+
+    def bare_idata(self) -> xr.DataTree:
+        """`idata` without its log densities, which are then not computed."""
+        if "idata" not in vars(self):
+            return self.tree_of(self.joint_draws())
+        tree = self.idata.drop_nodes(["log_likelihood", "log_prior"], errors="ignore")
+        tree.attrs = {key: value for key, value in tree.attrs.items() if key != "omitted"}
+        return tree
+
+    def tree_of(self, vectors: np.ndarray, kept: np.ndarray | slice = slice(None)) -> xr.DataTree:
+        """The tree for what `joint_draws(kept=kept)` gives, which it takes over and changes."""
         from bayes_ladder.posterior.inference_data import posterior_dataset, tree
 
-        held = self.spec.held if self.step.holds_eta else ()
-        names = [name for name in self.names if name not in held]
-        posterior = posterior_dataset(self.bound, self.joint_draws(), names)
-        return tree(
-            self.bound, self.step, self.options.method, posterior, self.solution.sample_stats
-        )
+        posterior = posterior_dataset(self.bound, vectors, self.drawn_names)
+        posterior = posterior.assign_coords(draw=np.arange(self.draws_shape[1])[kept])
+        stats = {name: values[:, kept] for name, values in self.solution.sample_stats.items()}
+        return tree(self.bound, self.step, self.options.method, posterior, stats)
 
     def draws(self, name: str | None = None, labels: Sequence[Any] | None = None) -> xr.DataArray:
         """One Param's draws in chosen groups, for when `idata` would be too large."""

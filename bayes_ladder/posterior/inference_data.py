@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.standard_variables import standard_variables
+from bayes_ladder.tables.storable import storable_labels
 
 
 def dataset(
@@ -45,6 +46,10 @@ def _plain(labels: Any) -> Any:
     return values.astype(object) if values.dtype.kind == "U" else values
 
 
+def with_storable_labels(group: xr.Dataset) -> xr.Dataset:
+    return group.assign_coords({dim: storable_labels(x) for dim, x in group.indexes.items()})
+
+
 def observed_data(bound: Bound) -> xr.Dataset:
     layout = bound.layout
     return xr.Dataset(
@@ -79,6 +84,7 @@ def tree(
         attrs["approximation"] = (
             f"Independent draws from the {method} approximation; not from a sampler."
         )
+    posterior = with_storable_labels(posterior)
     groups = {"/": xr.Dataset(attrs=attrs), "posterior": posterior.assign_attrs(attrs)}
     if stats:
         coords = {dim: posterior[dim] for dim in ("chain", "draw")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
@@ -19,6 +20,9 @@ class Ladder(Mapping[str, Fit]):
     def __init__(self, fits: Mapping[str, Fit], failures: Mapping[str, str]) -> None:
         self._fits = {stair: fits[stair] for stair in STAIRS if stair in fits}
         self.failures = dict(failures)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._fits, self.failures)
 
     def __getitem__(self, stair: str | int) -> Fit:
         name = stair_of(stair).name

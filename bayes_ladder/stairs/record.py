@@ -35,6 +35,9 @@ class Stair:
     uses_hyper_priors: bool
     draws: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stair_of, (self.name,)
+
     @property
     def title(self) -> str:
         return f"stair {self.number} ({self.label})"

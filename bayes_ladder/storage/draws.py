@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayes_ladder import budgets
@@ -24,19 +23,17 @@ def draw_groups(fits: Sequence[Fit]) -> Iterator[tuple[str, xr.Dataset]]:
         prefix = "" if fit is fits[-1] else f"/{fit.stair}"
         needed = int(np.prod(fit.draws_shape)) * fit.bound.layout.size
         try:
-            draws = fit.idata if needed <= room else _ungrouped(fit)
+            draws = fit.bare_idata() if needed <= room else _ungrouped(fit)
         except FitError as error:  # a stair can have an estimate and no distribution around it
             draws = xr.DataTree(xr.Dataset(attrs={"omitted": printable(error)}))
         room -= needed * (needed <= room)
         for path, group in draws.to_dict().items():
-            coords = {name: _storable(index) for name, index in group.indexes.items()}
-            yield (prefix + path).rstrip("/") or "/", group.assign_coords(coords)
+            yield (prefix + path).rstrip("/") or "/", group
 
 
 def _ungrouped(fit: Fit) -> xr.DataTree:
     layout, spec = fit.bound.layout, fit.spec
-    held = spec.held if fit.step.holds_eta else ()
-    names = [n for n in fit.names if n not in held and not getattr(spec.variables[n], "by", ())]
+    names = [n for n in fit.drawn_names if not getattr(spec.variables[n], "by", ())]
     spans = [np.arange(layout.spans[name].start, layout.spans[name].stop) for name in names]
     draws = (
         fit.joint_draws(np.concatenate(spans), True) if names else np.empty((*fit.draws_shape, 0))
@@ -51,14 +48,3 @@ def _ungrouped(fit: Fit) -> xr.DataTree:
         posterior[layout.names[name]] = xr.DataArray(values, axes, ("chain", "draw", *axes))
     posterior.attrs["omitted"] = "Grouped draws are too many to store. Use load(path).draws()."
     return tree(fit.bound, fit.step, fit.options.method, posterior, fit.solution.sample_stats)
-
-
-def _storable(labels: pd.Index) -> np.ndarray:
-    """Labels as netCDF can hold them: numbers, times without a zone, or else text."""
-    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "biufM":
-        return labels.to_numpy()
-    text = [str(label) for label in labels]
-    if len(set(text)) < len(text):  # such as 1 beside "1"
-        text = [repr(label) for label in labels]
-    encodable = (t.replace("\0", "\\x00").encode(errors="backslashreplace") for t in text)
-    return np.array([label.decode() for label in encodable], object)

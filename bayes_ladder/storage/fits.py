@@ -12,6 +12,7 @@ import pandas as pd
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Apply, walk
 from bayes_ladder.inference.problem import Problem
+from bayes_ladder.inference.sampler import STAT_NAMES, Stats
 from bayes_ladder.inference.solution import Options, Solution
 from bayes_ladder.model.bound import Bound, assemble
 from bayes_ladder.model.design.default_priors import with_plain_correlation
@@ -28,6 +29,7 @@ Record = dict[str, Any]
 # The fields of a Solution whose last axis runs over the variables, and its other arrays.
 _BY_VARIABLE = ("vector", "draws", "nodes", "cloud")
 _WEIGHTS = ("weights", "cloud_weights")
+_EARLIER_MAX_DEPTH = 10
 
 
 class Arrays(dict[str, np.ndarray]):
@@ -132,12 +134,20 @@ class StoredModel:
             limits=dict(zip(positions.tolist(), arrays[record["limits"]].tolist())),
             log_likelihood=from_json(record["log_likelihood"]),
             log_evidence=from_json(record["log_evidence"]),
-            sample_stats={name: arrays[key] for name, key in record["sample_stats"].items()},
+            sample_stats=_sample_stats(record["sample_stats"], arrays),
             diagnostics={name: from_json(value) for name, value in record["diagnostics"].items()},
             **{name: self._vectors(record[name]) for name in _BY_VARIABLE},
             **{name: arrays.fetch(record[name]) for name in _WEIGHTS},
         )
         return Fit(self.problem, solution, Options(**record["options"]), record["seconds"])
+
+
+def _sample_stats(record: Record, arrays: Arrays) -> Stats:
+    """Under ArviZ's names. Earlier files have nutpie's, and no record of the depth's limit."""
+    stats = {STAT_NAMES.get(name, name): arrays[key] for name, key in record.items()}
+    if "tree_depth" in stats:
+        stats.setdefault("reached_max_treedepth", stats["tree_depth"] >= _EARLIER_MAX_DEPTH)
+    return stats
 
 
 def _scalars(values: Mapping[str, Any]) -> Record:

@@ -23,7 +23,8 @@ def test_groups_come_on_request_and_leave_the_fit_alone(fit):
     assert set(tree.children) & ADDED == {"prior", "prior_predictive"}
     assert set(tree.prior.data_vars) == set(tree.posterior.data_vars)
     tree.posterior["sigma"].values[:] = 0
-    assert not set(fit.idata.children) & ADDED and fit.idata.posterior["sigma"].min() > 0
+    assert set(fit.idata.children) & ADDED == {"log_likelihood"}
+    assert fit.idata.posterior["sigma"].min() > 0
     first, again, other = (bl.predictive(fit, seed=s).posterior_predictive for s in (1, 1, 2))
     xr.testing.assert_identical(first, again)
     assert not first.equals(other)
@@ -84,3 +85,36 @@ def test_refusals(fit, data, monkeypatch):
     bl.predictive(fit, posterior=False)
     with pytest.raises(bl.FitError, match="fewer"):
         bl.predictive(fit)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "positions"),
+    [
+        (3, [0, 60, 120]),
+        (slice(5, 8), [5, 6, 7]),
+        ([170, 2, -1], [170, 2, 179]),
+        (np.arange(180) % 100 == 1, [1, 101]),
+        ({"Reaction": [4]}, [4]),
+    ],
+)
+def test_a_subset_is_part_of_the_whole(fit, wanted, positions):
+    tree = bl.predictive(fit, prior=True, rows=wanted, draws=[300, 7])
+    part = {"draw": [300, 7], "Reaction_row": positions}
+    for name in ("posterior", "log_likelihood", "log_prior", "observed_data"):
+        whole = fit.idata[name].to_dataset().isel(part, missing_dims="ignore")
+        for variable in whole:
+            np.testing.assert_allclose(tree[name][variable], whole[variable], rtol=1e-12)
+    assert tree.posterior_predictive["Reaction_row"].values.tolist() == positions
+    assert tree.log_likelihood["draw"].values.tolist() == [300, 7]
+    assert tree.prior_predictive["Reaction"].shape == (1, 4, len(positions))
+
+
+def test_a_subset_gets_under_the_limit(fit, monkeypatch):
+    monkeypatch.setattr(budgets, "MOST_VALUES", 5000)
+    assert bl.predictive(fit, draws=4).posterior["draw"].values.tolist() == [0, 100, 200, 300]
+
+
+@pytest.mark.parametrize("rows", [0, [], [180], [1, 1], [0.5], "all", [True], True, {"y": [1]}])
+def test_a_bad_subset_is_refused(fit, rows):
+    with pytest.raises(bl.SpecError, match="`rows`"):
+        bl.predictive(fit, rows=rows)
