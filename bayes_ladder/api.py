@@ -43,16 +43,18 @@ def fit(
     seed: int | None = None,
     *,
     encoding: str | None = None,
+    through_pymc: bool = True,
     **options: Any,
 ) -> Fit:
     """Fit one stair, by name or number.
 
     Stair 5 takes `draws`, `tune`, `chains`, `method`, `target_accept` and `cores`; the others take
-    `max_iterations`. `encoding` is that of a file given by its path.
+    `max_iterations`. `encoding` is that of a file given by its path. Without `through_pymc`,
+    stairs 1 to 4 skip `pm.find_MAP`, as in `refit`.
     """
     step = stair_of(stair)
     settings = settled_options(Options(), marginal=marginal or "auto", seed=seed, **options)
-    return _solved(Problem(bind_source(spec, table, encoding)), step, settings)
+    return _solved(Problem(bind_source(spec, table, encoding)), step, settings, through_pymc)
 
 
 def refit(fit: Fit, table: Any, *, encoding: str | None = None, **options: Any) -> Fit:

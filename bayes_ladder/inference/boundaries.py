@@ -7,6 +7,7 @@ from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.objective import Objective
 from bayes_ladder.inference.ridges import unidentified
 from bayes_ladder.inference.solution import Solution, exactly
+from bayes_ladder.inference.summit import RISING
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
 from bayes_ladder.numerics.optimise import Search
@@ -15,9 +16,9 @@ from bayes_ladder.routes.guess import data_guesses
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.record import Stair
 
-# Slopes by the log of a Hyper. An objective that still has the first has not levelled off. A
-# likelihood that has the second gains at least half a row's worth each time the Hyper shrinks.
-_RISING, _UNBOUNDED = 1e-2, 0.25
+# A likelihood with this slope by the log of a Hyper gains at least half a row's worth each time
+# the Hyper shrinks.
+_UNBOUNDED = 0.25
 
 
 class Boundaries:
@@ -44,7 +45,7 @@ class Boundaries:
     def _explain_edge(self, at: int) -> None:
         objective, side = self.objective, self.search.pinned[at]
         limit = self.limits[int(objective.moving[at])] = objective.space.limit(at, side)
-        is_rising = side * self.search.gradient[at] > _RISING
+        is_rising = side * self.search.gradient[at] > RISING
         if is_rising and side * self._likelihood_slope(at) > _UNBOUNDED:
             raise FitError(
                 f"The likelihood grows without limit as {self.names[at]!r} goes to {limit:g}: the "

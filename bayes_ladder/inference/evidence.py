@@ -1,7 +1,6 @@
 """Stairs 3 and 4: maximise over η with θ integrated out, then audit and explain the optimum."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from bayes_ladder.errors import FitError
 from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.boundaries import Boundaries, without_events
 from bayes_ladder.inference.objective import Objective
-from bayes_ladder.inference.search import Handover, maximise
+from bayes_ladder.inference.search import maximise
 from bayes_ladder.inference.separation import refuse_separation
 from bayes_ladder.inference.solution import Solution
+from bayes_ladder.inference.summit import RISING, Summit
 from bayes_ladder.numerics.optimise import Search
 from bayes_ladder.numerics.pareto import LARGEST_K
 from bayes_ladder.routes.guess import neutral
@@ -34,29 +34,35 @@ def objective_of(route: Route, stair: Stair, held: Sequence[Element] = ()) -> Ob
     return Objective(route, neutral(bound), places, weight, measure=False)
 
 
-def _through_pymc(objective: Objective, emit: Callable[[], Any]) -> Handover:
-    def handover(search: Search) -> None:
-        from bayes_ladder.inference.find_map import find_map
+def _summit(objective: Objective, search: Search) -> Summit:
+    """The search's curvature and slope, taken out of its sheared coordinates."""
+    space, active, eta = objective.space, search.active, objective.eta(search.x)
+    shear = (np.eye(len(active)) - (0 if space.shear is None else space.shear))[active][:, active]
+    covariance = search.covariance[active][:, active]
+    units = np.outer(*[np.sqrt(np.diag(covariance))] * 2)
+    precision = np.linalg.pinv(covariance / units, rcond=1e-15, hermitian=True) / units
+    errors = np.abs(np.diag(shear.T @ precision @ shear)) ** -0.5
+    scale = np.zeros(len(eta))
+    scale[objective.moving[active]] = errors * np.abs(space.expand(search.x)[1][active])
 
-        unshear = np.eye(len(search.x)) + (
-            0 if objective.space.shear is None else objective.space.shear
-        )
-        covariance = unshear @ search.covariance @ unshear.T
-        covariance = (covariance + covariance.T) / 2 + np.diag(1e-9 * np.diag(covariance) + 1e-200)
-        eta = find_map(emit(), objective.eta(search.x), covariance)
-        search.accept(np.where(search.active, objective.coordinates(eta), search.x))
+    def height(other: np.ndarray) -> float:
+        prior = 0.0 if objective.weight is None else objective.weight(other)[0]
+        return objective.route.evaluate(other)[0] + prior
 
-    return handover
+    value, gradient = objective(search.x)  # a rival search may since have refined the route
+    is_endless = (search.pinned * gradient > RISING).any()
+    slope = float(np.linalg.norm(gradient[active] @ shear * errors))
+    return Summit(eta, scale, np.inf if is_endless else value, height, slope)
 
 
 def solve(
     route: Route,
     stair: Stair,
     steps: int,
-    emit: Callable[[], Any] | None,
+    find_map: Callable[[Summit], np.ndarray] | None,
     held: Sequence[Element] = (),
 ) -> Solution:
-    """`emit` gives the stair's PyMC model; without it the same objective is searched directly."""
+    """`find_map` goes on from the search to the estimate; without it the search's end is that."""
     objective = objective_of(route, stair, held)
     notes = _cautions(objective, stair)
     side = degenerate.unanimous(route.bound)
@@ -65,10 +71,15 @@ def solve(
     if not objective.parts:
         notes.append("With no Hyper there is nothing to maximise: this is the posterior.")
         return _result(objective, stair, np.empty(0), None, notes)
-    search = maximise(objective, steps, emit and _through_pymc(objective, emit))
+    search = maximise(objective, steps)
     _refuse_unfinished(route, search)
     edges = Boundaries(objective, search, stair)
-    return _result(objective, stair, search.x, search, notes + edges.notes, edges.limits)
+    x = search.x
+    if find_map is not None and search.converged:
+        summit = _summit(objective, search)
+        if (eta := find_map(summit)) is not summit.vector:
+            x = np.where(search.active, objective.coordinates(eta), x)
+    return _result(objective, stair, x, search, notes + edges.notes, edges.limits)
 
 
 def _cautions(objective: Objective, stair: Stair) -> list[str]:
@@ -104,7 +115,8 @@ def _result(
     route, eta = objective.route, objective.eta(x)
     with np.errstate(all="ignore"):
         route.guide.refine(eta)
-        evidence = search.value if search and objective.weight is None else route.evaluate(eta)[0]
+        is_known = search is not None and x is search.x and objective.weight is None
+        evidence = search.value if search and is_known else route.evaluate(eta)[0]
         if not np.isfinite(evidence):
             raise FitError(
                 "The evidence is not finite. Give every Param a proper prior, or data in every "

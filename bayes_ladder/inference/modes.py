@@ -1,12 +1,11 @@
 """Stairs 1 and 2 for any model: Newton's method on the joint density, without a Jacobian."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bayes_ladder.density.joint import Joint
+from bayes_ladder.density.joint import Joint, Point
 from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.expressions.tree import Expr, number
@@ -14,10 +13,12 @@ from bayes_ladder.inference import degenerate
 from bayes_ladder.inference.edges import can_reach_an_edge, edge, edge_value, heading_for_edges
 from bayes_ladder.inference.separation import Separation, refuse_separation
 from bayes_ladder.inference.solution import Solution
+from bayes_ladder.inference.summit import RISING, Summit
 from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
+from bayes_ladder.numerics.space import Space
 from bayes_ladder.routes.conditional_modes import best_of_many, first_vector, widened_start
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
@@ -279,15 +280,40 @@ class JointModes:
                     "perfectly, so it has no finite maximum. Use a stair with priors."
                 )
 
-    def audited(self, solution: Solution, find_map: Callable[[np.ndarray], np.ndarray]) -> Solution:
-        """Let PyMC's optimiser go on from the answer, and follow it if it finds higher ground."""
-        found = find_map(solution.vector)
-        if np.allclose(found, solution.vector, rtol=1e-9, atol=0, equal_nan=True):
-            return solution
-        with np.errstate(all="ignore"):
-            coordinates = self.joint.from_natural(np.nan_to_num(found))
-            if not self.joint.at(coordinates, 0).value > self.top.point.value + 1e-6:
-                return solution
-            self.top = self._climb(coordinates)
-        self.__dict__.pop("factors", None)
-        return self.solution()
+    def summit(self) -> Summit:
+        """Whatever is on an edge, on a kink or without information is held."""
+        joint, point = self.joint, self.top.point
+        curvature = joint.precision(point)[joint.pattern.diagonal]
+        held = self.held | (self.pinned != 0) | ~(curvature > 0)
+        if self.penalty is not None:
+            held |= (self.penalty > 0) & (point.vector[joint.positions] == 0)
+        scale = np.zeros(self.layout.size)
+        scale[joint.positions[~held]] = curvature[~held] ** -0.5
+        for part in self.parts:
+            at = self.layout.positions(part)
+            space = Space(*np.array(self.bound.spec.supports[part.name])[:, None])
+            scale[at] *= np.abs(space.expand(point.vector[at, None])[1][:, 0])
+        is_endless = (self.pinned * joint.gradient(point, True) > RISING).any()
+        return Summit(
+            joint.to_natural(point.vector[None])[0],
+            scale,
+            np.inf if is_endless else self._height(point),
+            lambda vector: self._height(self._near_top(vector)),
+        )
+
+    def _height(self, point: Point) -> float:
+        """With the Laplace priors, which `Joint` leaves to its caller."""
+        if self.penalty is None:
+            return point.value
+        constant = np.log(self.penalty[self.penalty > 0] / 2).sum()
+        return self.newton(self.ridge).height(point) + float(constant)
+
+    def _near_top(self, vector: np.ndarray) -> Point:
+        """The density at natural values, with the edges' stand-ins as they were."""
+        coordinates = self.joint.from_natural(vector)
+        pinned = self.joint.positions[self.pinned != 0]
+        coordinates[pinned] = self.top.point.vector[pinned]
+        return self.joint.at(coordinates, 0)
+
+    def log_likelihood(self, vector: np.ndarray) -> float:
+        return sum(self._near_top(vector).values[: self.joint.likelihoods])

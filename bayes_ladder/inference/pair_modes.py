@@ -1,19 +1,20 @@
 """Stairs 1 and 2 for a conjugate pair, from each group's statistics alone."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit, xlog1py, xlogy
 
 from bayes_ladder.density.hyper_prior import HyperPrior
+from bayes_ladder.density.slots import row_term
 from bayes_ladder.errors import FitError
 from bayes_ladder.inference.degenerate import boundary_note
 from bayes_ladder.inference.solution import Solution
+from bayes_ladder.inference.summit import RISING, Summit
 from bayes_ladder.model.spreads import direct
 from bayes_ladder.numerics import laws
 from bayes_ladder.numerics.optimise import Search
+from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.numerics.space import FAR, Space
 from bayes_ladder.routes.conjugate import Conjugate
 from bayes_ladder.routes.pairs import NormalPair
@@ -27,6 +28,9 @@ def has_closed_modes(route: Conjugate) -> bool:
 
 class PairModes:
     """Each θ's objective is the density of a conjugate posterior; only sigma needs a search."""
+
+    #: Without covariates, nothing can separate the outcomes.
+    separation = None
 
     def __init__(self, route: Conjugate, stair: Stair, steps: int) -> None:
         self.bound, self.stair, self.steps, self.pair = route.bound, stair, steps, route.pair
@@ -120,23 +124,42 @@ class PairModes:
             float(likelihood),
         )
 
-    def audited(self, solution: Solution, find_map: Callable[[np.ndarray], np.ndarray]) -> Solution:
-        """Let PyMC's optimiser go on from the answer. It should find nowhere to go."""
-        count = len(self.held)
-        law = self.route.theta.law(self.best[None], self.route.everyone)
-        if law is None or np.isnan(solution.vector[count:]).any():
-            return solution
-        sd = np.sqrt(law.variance[0] if law.index is None else law.variance[0, law.index])
-        moved = np.abs(find_map(solution.vector) - solution.vector)[count:] / (
-            sd + 1e-9 * np.abs(solution.vector[count:])
-        )
-        if not moved.max() > 0.01:
-            return solution
-        note = (
-            "pm.find_MAP moved away from the closed-form mode, so one of them has lost "
-            "accuracy. Rescale the data."
-        )
-        return replace(solution, status="unreliable", notes=(note, *solution.notes))
+    def summit(self) -> Summit:
+        """Whatever is on an edge or without rows is held."""
+        eta = self.best
+        law = self.route.theta.law(eta[None], self.route.everyone)
+        assert law is not None
+        groups = slice(None) if law.index is None else law.index
+        theta, errors = peak(law)[groups], np.sqrt(law.variance[0])[groups]
+        silent = (self.pair.amount == 0) & (not self.stair.pools)
+        inside = (theta > law.lower) & (theta < law.upper) & ~silent
+        is_endless = self.stair.pools and not inside.all() and _has_infinite_peak(law)
+        stand_ins = np.clip(theta, law.lower + TINY, np.nextafter(law.upper, 0))
+        vector = np.append(eta, np.where(silent, 0.5, stand_ins))
+        scale = np.append(np.zeros(len(eta)), np.where(inside, errors, 0.0))
+        if (search := self.search) is not None:
+            slope = self.space.expand(search.x)[1][0]
+            scale[self.noise] = np.sqrt(search.covariance[0, 0]) * abs(slope)
+            is_endless |= bool(search.pinned[0] * search.gradient[0] > RISING)
+        return Summit(vector, scale, np.inf if is_endless else self._height(vector), self._height)
+
+    def log_likelihood(self, vector: np.ndarray) -> float:
+        eta, theta = np.split(vector, [len(self.held)])
+        return float(self.pair.log_likelihood(theta, self.route.inputs(eta)[0][2]))
+
+    def _height(self, vector: np.ndarray) -> float:
+        height = self.log_likelihood(vector) + self.prior(vector[: len(self.held)])[0]
+        bound, part = self.bound, self.route.part
+        if not (self.stair.pools and bound.priors[part].family.proper):
+            return height
+        frame = bound.level_frame(part.by)
+        population = row_term(bound.priors[part], part, None, frame, bound.layout, set())
+        return height + population.evaluate(vector, 0)[0]
+
+
+def _has_infinite_peak(law: laws.Law) -> bool:
+    shapes = (law.first, law.second) if isinstance(law, laws.Beta) else (law.first,)
+    return bool(np.min(shapes) < 1)
 
 
 def peak(law: laws.Law) -> np.ndarray:

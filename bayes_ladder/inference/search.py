@@ -1,7 +1,5 @@
 """Find the highest point of an objective over η: starts, charts, edges and the audit."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from bayes_ladder import budgets
@@ -13,7 +11,6 @@ from bayes_ladder.model.rules import known_error
 from bayes_ladder.numerics.optimise import Search
 
 _NEARLY_THERE = 1e-4
-Handover = Callable[[Search], None]
 
 
 def _begin(objective: Objective, x: np.ndarray, steps: int) -> Search:
@@ -34,14 +31,12 @@ def _begin(objective: Objective, x: np.ndarray, steps: int) -> Search:
     return search
 
 
-def _finish(objective: Objective, search: Search, handover: Handover | None = None) -> Search:
+def _finish(objective: Objective, search: Search) -> Search:
     """Carry a search to its top, and leave it with a measured curvature."""
     is_cheap = objective.route.traits.cost.evaluation < budgets.CHEAP_EVALUATION
     search.ascend()
     if not is_cheap:
         measure_spreads(search)
-    if handover is not None:
-        handover(search)
     search.tolerance = 1e-13 if is_cheap else 2e-7
     search.finish(objective.resting, is_cheap)
     search = _past_singularities(objective, search, is_cheap)
@@ -91,12 +86,8 @@ def _other_starts(objective: Objective, search: Search, start: np.ndarray) -> li
 
 
 def maximise(
-    objective: Objective,
-    steps: int = 500,
-    handover: Handover | None = None,
-    starts: list[np.ndarray] | None = None,
+    objective: Objective, steps: int = 500, starts: list[np.ndarray] | None = None
 ) -> Search:
-    """`handover` is called once, when the first search is near its top."""
     points = [objective.coordinates(eta) for eta in starts or objective.route.guide.starts()]
     with np.errstate(all="ignore"):
         searches = [search for x in points if (search := _begin(objective, x, steps)).is_finite]
@@ -105,7 +96,7 @@ def maximise(
                 "The objective or its gradient is not finite where the search starts. Look for a "
                 "log, square root or division that fails at typical values, or set `nominal`."
             )
-        best = _finish(objective, searches[0], handover)
+        best = _finish(objective, searches[0])
         others = [_begin(objective, x, steps) for x in _other_starts(objective, best, points[0])]
         for search in searches[1:] + [other for other in others if other.is_finite]:
             best = _better(objective, search, best)

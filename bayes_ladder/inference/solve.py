@@ -1,5 +1,6 @@
 """Solve a problem on one stair, by what that stair's record says to do."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from bayes_ladder.inference import evidence, sampler
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.inference.separation import Separation
 from bayes_ladder.inference.solution import Options, Solution
+from bayes_ladder.inference.summit import Summit
 from bayes_ladder.progress import progress
 from bayes_ladder.routes.route import Route
 from bayes_ladder.stairs.record import Stair
@@ -27,18 +29,39 @@ def solve(problem: Problem, stair: Stair, options: Options, through_pymc: bool =
             if route is None:
                 return _maximise_jointly(problem, stair, options, through_pymc)
             if found := problem.separation(stair):
-                return found.at_limit(_on_other_rows(problem, stair, found, route, options))
-            emit = (lambda: problem.emit(stair, route)) if through_pymc else None
-            return evidence.solve(route, stair, options.max_iterations, emit)
+                rest = _on_other_rows(problem, stair, found, route, options, through_pymc)
+                return found.at_limit(rest)
+            find_map = _find_map(problem, stair, route) if through_pymc else None
+            return evidence.solve(route, stair, options.max_iterations, find_map)
+
+
+def _find_map(
+    problem: Problem, stair: Stair, route: Route | None
+) -> Callable[[Summit], np.ndarray]:
+    """PyMC is imported, and the model emitted, only once a search has something to hand over."""
+
+    def run(summit: Summit) -> np.ndarray:
+        from bayes_ladder.inference.find_map import find_map
+
+        return find_map(problem.emit(stair, route), summit)
+
+    return run
 
 
 def _on_other_rows(
-    problem: Problem, stair: Stair, found: Separation, route: Route, options: Options
+    problem: Problem,
+    stair: Stair,
+    found: Separation,
+    route: Route,
+    options: Options,
+    through_pymc: bool,
 ) -> Solution:
     """The evidence's maximum on the rows that are not separated."""
     if found.rest.frames[0].size:
-        rest = problem.unseparated(stair).routes.get(route.name)
-        return evidence.solve(rest, stair, options.max_iterations, None, found.held)
+        rest = problem.unseparated(stair)
+        route = rest.routes.get(route.name)
+        find_map = _find_map(rest, stair, route) if through_pymc else None
+        return evidence.solve(route, stair, options.max_iterations, find_map, found.held)
     layout = problem.bound.layout
     vector = np.append(route.guide.starts()[0], np.zeros(layout.size - layout.n_eta))
     unknown = dict.fromkeys(range(layout.n_eta), np.nan)
@@ -51,12 +74,18 @@ def _maximise_jointly(
 ) -> Solution:
     modes = problem.modes(stair, options.max_iterations)
     solution = modes.solution()
-    has_kinks = getattr(modes, "penalty", None) is not None
-    if not through_pymc or solution.status != "converged" or solution.limits or has_kinks:
+    rest = problem.unseparated(stair) if modes.separation else problem
+    if not through_pymc or solution.status == "unreliable" or not rest.bound.frames[0].size:
         return solution
-    from bayes_ladder.inference.find_map import find_map
-
-    return modes.audited(solution, lambda vector: find_map(problem.emit(stair, None), vector))
+    summit = modes.summit()
+    vector = _find_map(rest, stair, None)(summit)
+    if vector is summit.vector:
+        return solution
+    return replace(
+        solution,
+        vector=solution.vector + (vector - summit.vector),  # keeping its NaNs and infinities
+        log_likelihood=modes.log_likelihood(vector),
+    )
 
 
 def _sample(problem: Problem, stair: Stair, options: Options, reusable: bool) -> Solution:
