@@ -16,6 +16,7 @@ from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, stabili
 from bayes_ladder.internals.pytensor import interpreted
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
+from bayes_ladder.spec.algebra import fold, is_linear
 
 POINTS = 4
 # Points scatter around the model's initial point, as widely as leaves its density finite.
@@ -79,7 +80,7 @@ def _kept(site: Site, groupings: Groupings, bound: Bound) -> np.ndarray:
     positions = grouping.groups_first(site.source.shape)
     if not grouping.axes:
         return positions.ravel()
-    levels = bound.layout.groupings[tuple(column.name for column in grouping.columns)].levels
+    levels = bound.layout.groupings[grouping.by].levels
     axes = [groupings.columns.axis(site.source, axis) for axis in grouping.axes]
     index = [axis.labels.get_indexer(levels.get_level_values(k)) for k, axis in enumerate(axes)]
     return positions[tuple(index)].ravel()
@@ -91,7 +92,7 @@ def _log_density(site: Site, bound: Bound, vectors: np.ndarray) -> np.ndarray:
         item = next(x for x in bound.observations if x.observed.name == site.name)
         assert item.likelihood is not None
         values = Values(bound, vectors, item.frame)
-        terms = [_term(item.likelihood, item.observed.response, values)]
+        terms = [stabilised(_term(item.likelihood, item.observed.response, values))]
     else:
         parts = bound.layout.elements(bound.spec.variables[site.name])
         values = Values(bound, vectors, bound.level_frame(parts[0].by))
@@ -103,7 +104,12 @@ def _log_density(site: Site, bound: Bound, vectors: np.ndarray) -> np.ndarray:
 
 
 def _term(used: Distribution, value: Expr, values: Values) -> Any:
+    """Links stay in the graph, where PyMC's rewrites keep a saturated probability accurate."""
+
+    def predictor(expr: Expr) -> Any:
+        return pytensor.shared(np.array(values.full(expr), float)) if is_linear(expr) else None
+
     def build(expr: Expr) -> Any:
-        return pt.as_tensor(np.array(values.full(expr), float))
+        return fold(expr, predictor, pt)
 
     return used.family.log_density(used, build(value), build)

@@ -39,6 +39,7 @@ class Columns:
         self.model, self.size = model, size
         self.all: list[Column] = []
         self._axes: dict[Any, Axis] = {}
+        self._dimensions: dict[Axis, str] = {}
         self._taken = {rv.name.casefold() for rv in model.basic_RVs + model.deterministics}
 
     def axis(self, source: Source, place: int) -> Axis:
@@ -47,6 +48,12 @@ class Columns:
         if (dim, length) not in self._axes:
             self._axes[dim, length] = Axis(dim, _labels(self.model.coords.get(dim), length))
         return self._axes[dim, length]
+
+    def dimension(self, axis: Axis) -> str:
+        """A name for the levels of an axis, which no column has."""
+        if axis not in self._dimensions:
+            self._dimensions[axis] = self._spare(axis.name or "group")
+        return self._dimensions[axis]
 
     def response(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
         self.all.append(Column("", np.full(self.size, np.nan), name=name))

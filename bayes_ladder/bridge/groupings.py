@@ -10,7 +10,7 @@ import numpy as np
 from bayes_ladder.bridge.cells import Cells, Pick, Source, positions_in, random_picks
 from bayes_ladder.bridge.columns import Column, Columns
 from bayes_ladder.bridge.sites import Site
-from bayes_ladder.expressions.tree import Expr
+from bayes_ladder.expressions.tree import Expr, walk
 
 _NO_ROWS = np.empty(0, int)
 
@@ -53,14 +53,24 @@ class Use:
 
 @dataclass(frozen=True)
 class Grouping:
-    """The column of labels for each axis that is a group. There are none for a plain array."""
+    """The column of labels for each axis that is a group. There are none for a plain array.
+
+    Where several columns name the levels of one axis, `dimension` stands for them all.
+    """
 
     axes: tuple[int, ...] = ()
     columns: tuple[Column, ...] = ()
+    dimension: str | None = None
+
+    @property
+    def by(self) -> tuple[str, ...]:
+        return (self.dimension,) if self.dimension else tuple(c.name for c in self.columns)
 
     def place(self, shape: tuple[int, ...]) -> Place:
         if not self.axes:
             return Place(_NO_ROWS, positions_in(shape)[None])
+        if self.dimension:  # any level speaks for all
+            return Place(_NO_ROWS, self.groups_first(shape)[:1])
         codes = np.array([column.values for column in self.columns])
         rows = np.flatnonzero(~np.isnan(codes).any(axis=0))
         return Place(rows, self.groups_first(shape)[tuple(codes[:, rows].astype(int))])
@@ -78,6 +88,7 @@ class Groupings:
         self.found: dict[Source, Grouping] = {}
         #: The variables of which different rows read different elements.
         self.indexed: set[Source] = set()
+        self._in_priors = {x for site in sites if not site.is_observed for x in site.parents}
         self._uses: dict[Source, list[Use]] = {site.source: [] for site in sites}
         for site in (site for site in sites if site.is_observed):
             self._note_uses(site)
@@ -112,7 +123,17 @@ class Groupings:
             return Grouping()
         if len(choices) == 1:
             return Grouping(uses[0].varying, choices[0])
-        return Grouping()
+        axis, *others = uses[0].varying
+        if others or site.source in self._in_priors or not _has_one_prior(site, axis):
+            return Grouping()
+        return Grouping((axis,), (), self.columns.dimension(self.columns.axis(site.source, axis)))
+
+
+def _has_one_prior(site: Site, axis: int) -> bool:
+    """Whether all levels along an axis have the same prior, as `at` requires."""
+    picks = (x for x in walk(*site.args) if isinstance(x, Pick))
+    spread = (np.broadcast_to(pick.positions, site.source.shape) for pick in picks)
+    return not any(np.diff(positions, axis=axis).any() for positions in spread)
 
 
 def _rows_by_size(observed: list[Site]) -> dict[int, np.ndarray]:

@@ -79,6 +79,9 @@ class Sites:
         for potential in self.model.potentials:
             with reading(potential.name):
                 raise Unreadable("is a Potential, which is neither a prior nor a likelihood")
+        used = ancestors(self.model.observed_RVs)
+        for rv in (rv for rv in self.model.free_RVs if rv in used):
+            self.graphs.cells(rv)  # so that a refusal names the variable and not its use
         observed = [self._site(rv) for rv in self.model.observed_RVs]
         wanted = {source for site in observed for source in site.parents}
         for site in reversed(self._found.values()):

@@ -46,7 +46,7 @@ class Translation:
         is_labelled = all(axis.name for axis in axes)
         shape = [tuple(map(str, a.labels)) if is_labelled else len(a.labels) for a in axes]
         if self._is_param(site, prior):
-            return Param(site.name, prior, [column.name for column in grouping.columns], shape)
+            return Param(site.name, prior, grouping.by, shape)
         return Hyper(site.name, prior, shape=shape)
 
     def _is_param(self, site: Site, prior: Distribution) -> bool:
@@ -95,7 +95,8 @@ class Translation:
         if not grouping.axes:
             return _by_indicators(variable, use, columns)
         index = tuple(int(codes[0]) for codes in use.index if len(codes) == 1)
-        return element_of(variable, variable.lengths, index)
+        assert isinstance(variable, Param)
+        return element_of(variable.at([c.name for c in columns]), variable.lengths, index)
 
 
 def _by_indicators(variable: Variable, use: Use, columns: tuple[Column, ...]) -> Expr:

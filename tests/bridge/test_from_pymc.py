@@ -101,7 +101,10 @@ def rugby(sum_to_zero):
 
 def test_rugby():
     model, long = rugby(sum_to_zero=False)
-    same_evidence(model, bl.formula("y ~ edge + (1|att) + (1|dfn)", "poisson"), long, "laplace")
+    formula = bl.formula("y ~ edge + (1|att) + (1|dfn)", "poisson")
+    ours, theirs = same_evidence(model, formula, long, "laplace")
+    assert list(ours.groups("att").index) == list("WFISEX")
+    np.testing.assert_allclose(ours.point["att"], theirs.point["1|att"], atol=1e-4)
 
 
 def test_rugby_with_effects_that_sum_to_zero():
@@ -215,6 +218,7 @@ LIKELIHOODS = {
     "zero-inflated": lambda m, s: pm.ZeroInflatedPoisson("y", s / (1 + s), m**2, observed=COUNTS),
     "beta-binomial": lambda m, s: pm.BetaBinomial("y", pt.exp(m), s, 9, observed=COUNTS),
     "probit": lambda m, s: pm.Bernoulli("y", pm.math.invprobit(m / s), observed=Y > 0),
+    "saturated": lambda m, s: pm.Bernoulli("y", logit_p=m + s * 90 * X, observed=Y > 0),
     "gamma": lambda m, s: pm.Gamma("y", mu=pt.exp(m), sigma=s, observed=SIZES),
     "wald": lambda m, s: pm.Wald("y", pt.exp(m), s, observed=SIZES),
     "student": lambda m, s: pm.StudentT("y", nu=4, mu=m, sigma=s, observed=Y),
@@ -247,6 +251,7 @@ ORDERED = {"transform": pm.distributions.transforms.ordered, "initval": [0, 1]}
 REFUSED = {
     "Potential": lambda: pm.Potential("odd", pm.Normal("a") ** 2),
     "Normal": lambda: pm.MvNormal("odd", np.zeros(2), np.eye(2))[0],
+    "LKJ": lambda: pm.LKJCholeskyCov("odd", n=2, eta=2, sd_dist=pm.HalfNormal.dist())[0][1, 0],
     "discrete": lambda: pm.Poisson("odd", 3),
     "transform": lambda: pm.Normal("odd", shape=2, **ORDERED)[0],
     "Cum": lambda: pm.Deterministic("odd", pm.Normal("a", shape=3).cumsum())[2],
