@@ -66,6 +66,7 @@ def _compiled(emitted: Emitted, name: str) -> Any:
         return compile_model()
     hidden = [graph for recipe in emitted.recipes.values() for graph in recipe.graphs.values()]
     graph = pytensor.dprint([*model.named_vars.values(), *hidden], file="str")
+    graph = graph.partition("Inner graphs")[0]  # these repeat the draws, under labels that vary
     sizes = [len(labels) for labels in model.coords.values()] + [
         x.shape for x in emitted.data.values()
     ]

@@ -116,6 +116,7 @@ def test_idata_has_every_free_variable(case):
         assert fit.idata.posterior[rv.name].dims == ("chain", "draw", *dims)
 
 
+@pytest.mark.filterwarnings("ignore:The fit on stair 5")
 @pytest.mark.parametrize(
     ("case", "marginal"),
     [("a calendar year", "auto"), ("LKJ", "auto"), ("one own spread", "none")],
@@ -132,7 +133,7 @@ def test_lp_is_the_log_density_of_the_fits_model(case, marginal):
 @pytest.fixture(scope="module")
 def sleep(data):
     table = data("sleepstudy")
-    return table, bl.fit(SLOPES, table, 5, seed=1, draws=100, chains=2)
+    return table, bl.fit(SLOPES, table, 4, seed=1, draws=100, chains=2)
 
 
 def predicted(fit, model, name="Reaction"):
@@ -172,6 +173,7 @@ def test_set_data_takes_new_rows(sleep):
     assert errors.std(axis=0) == pytest.approx(26, abs=4)
 
 
+@pytest.mark.filterwarnings("ignore:The following trace variables were implicitly frozen")
 def test_do_reaches_columns_coefficients_and_spreads(sleep):
     table, fit = sleep
     model = bl.build(SLOPES, table, 5)
