@@ -7,7 +7,7 @@ from bayes_ladder.errors import DataError, FitError, LadderError, LadderWarning,
 from bayes_ladder.expressions.tree import apply, col, exp, invlogit, log, tanh
 from bayes_ladder.families.distributions import CONSTRUCTORS, Distribution
 from bayes_ladder.spec.formulas.assembly import formula
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Derived, Hyper, Observed, Param, Spec
 from bayes_ladder.spec.templates import beta_binomial, gamma_poisson, normal_normal
 
 __version__ = "0.1.0"
@@ -40,8 +40,8 @@ _LAZY = {
 _MODULES = {"loss": "decisions.loss", "plot": "pictures.plot"}
 
 __all__ = [
-    "DataError", "Distribution", "FitError", "Hyper", "LadderError", "LadderWarning", "Observed",
-    "Param", "Spec", "SpecError", "apply", "beta_binomial", "col", "exp", "formula",
+    "DataError", "Derived", "Distribution", "FitError", "Hyper", "LadderError", "LadderWarning",
+    "Observed", "Param", "Spec", "SpecError", "apply", "beta_binomial", "col", "exp", "formula",
     "gamma_poisson", "invlogit", "log", "normal_normal", "tanh",
 ]  # fmt: skip
 __all__ += [*CONSTRUCTORS, *_LAZY, *_MODULES]

@@ -134,7 +134,7 @@ def exact_density(
         form = "This fit holds η fixed; use stair 3, 4 or 5 on all the rows"
     if isinstance(form, str):
         raise SpecError(f"There is no exact posterior to draw. {form}.")
-    variable = fit.target(name, "effect").variable
+    variable = fit.spec.variable(fit.target(name, "effect").variable.name)
     part = layout.elements(variable)[0]
     if bound.coordinates.is_moved(part):
         raise SpecError(f"{variable.name!r} is solved together with its slopes. Choose the last.")

@@ -98,6 +98,8 @@ def _rival(fit: Fit, found: Target, name: str, kind: str) -> Expr:
             "cannot be the threshold. Name a scalar, or use contrast()."
         )
     rival = other.quantities[0].expr
+    if fit.bound.layout.derived.keys() & {name, found.variable.name}:
+        return rival  # its scale is the one that the user wrote
     for quantity in found.quantities:
         own = expand(rival)
         left = [

@@ -128,7 +128,7 @@ def _prior_groups(
 ) -> dict[str, xr.Dataset]:
     vectors = draw_vectors(bound, list(bound.spec.variables.values()), {}, count, rng)[None]
     responses = _responses(bound, frames, vectors, rng)
-    prior = posterior_dataset(bound, vectors, list(bound.layout.spans))
+    prior = posterior_dataset(bound, vectors, list(bound.layout.named))
     return {
         "prior": with_storable_labels(prior).assign_attrs(sample_dims=list(LEADING)),
         "prior_predictive": responses,

@@ -17,7 +17,7 @@ from bayes_ladder.errors import DataError, SpecError, listed
 from bayes_ladder.expressions.tree import Col, Expr, Is, Op, walk
 from bayes_ladder.inference.solution import Options, exactly
 from bayes_ladder.latents.correlated import partial_correlations
-from bayes_ladder.model.bound import Bound, InMemory, check_group_level
+from bayes_ladder.model.bound import Bound, InMemory, check_group_levels
 from bayes_ladder.model.design.default_priors import with_plain_correlation
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import Frame
@@ -75,7 +75,8 @@ class Simulator:
             *(
                 replace(item, column=item.name) if isinstance(item.column, Is) else item
                 for item in declared.observed
-            )
+            ),
+            *declared.derived,
         )
         self.columns = [_source_column(item) for item in declared.observed]
         self.design = _load_design(declared, design, self.columns)
@@ -85,6 +86,11 @@ class Simulator:
         require_priors(self.variables, "Give proper priors with priors=, or values with at=.")
         known = {*self.fixed, *(variable.name for variable in self.variables)}
         self.names = [name for name in self.bound.layout.spans if name in known]
+        self.names += [
+            x.name
+            for x in self.bound.layout.derived.values()
+            if all(v.name in known for v in x.variables)
+        ]
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, list[np.ndarray]]:
         """True vectors, and each response's column by (replication, row)."""
@@ -202,8 +208,7 @@ def _bind_design(declared: Spec, design: Table, responses: list[str]) -> Bound:
         speaks = np.ones(1, bool) if silent is None else everything.column(silent[0]) != silent[1]
         frames.append(everything if speaks.all() else everything.take(np.flatnonzero(speaks)))
     bound = Bound(declared, spec, everything, tuple(frames), Layout(spec, groupings))
-    for param in spec.params:
-        check_group_level(bound, param)
+    check_group_levels(bound)
     return bound
 
 

@@ -13,6 +13,7 @@ from bayes_ladder.errors import DataError, SpecError, listed, warn
 from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Matrix, number, walk
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.coordinates import Coordinates
+from bayes_ladder.model.derived import Reported
 from bayes_ladder.model.design.default_priors import Scales, settle_priors
 from bayes_ladder.model.design.redundancy import dropped_notes, without_redundancy
 from bayes_ladder.model.design.standardise import standardise
@@ -279,8 +280,7 @@ def assemble(
             notes = [*notes, f"In {item.name!r}, {item.column.level!r} counts as success."]
     layout = Layout(spec, groupings)
     bound = Bound(declared, spec, everything, frames, layout, tuple(dict.fromkeys(notes)))
-    for param in spec.params:
-        check_group_level(bound, param)
+    check_group_levels(bound)
     return bound
 
 
@@ -305,7 +305,36 @@ def _informative(observed: Observed, frame: Frame) -> Frame:
     return frame if speaks.all() else frame.take(np.flatnonzero(speaks))
 
 
-def check_group_level(bound: Bound, param: Param) -> None:
+def check_group_levels(bound: Bound) -> None:
+    for param in bound.spec.params:
+        _check_group_level(bound, param)
+    for derived in bound.layout.derived.values():
+        if varying := _varying_part(bound, derived):
+            where = f"level of {':'.join(derived.by)!r}" if derived.by else "table"
+            raise DataError(
+                f"Derived {derived.name!r} uses {varying}, but the model does not give that one "
+                f"value for each {where}. Leave it unnamed, and get values by row from "
+                'predict(target="mean").'
+            )
+
+
+def _varying_part(bound: Bound, derived: Reported) -> Expr | None:
+    """The first variable or column that a level of the grouping does not settle."""
+    by, rows = derived.by, bound.everything
+    for part in walk(derived.expression):
+        if isinstance(part, Param) and not bound.is_within(by, part.by):
+            return part
+        if not isinstance(part, Col | Is | Lookup):
+            continue
+        if not by or bound.spec.is_indexed(by) or part not in rows.table.numbers:
+            return part
+        own, codes = bound.level_frame(by).data(part), rows.codes[by]
+        if np.isnan(own).any() or ((rows.data(part) != own[codes]) & (codes >= 0)).any():
+            return part
+    return None
+
+
+def _check_group_level(bound: Bound, param: Param) -> None:
     """Whatever a group's prior uses must have one value in that group."""
     group = ", ".join(param.by)
     for parent in variables_in(*param.parents):

@@ -13,6 +13,7 @@ from bayes_ladder.latents.correlated import Correlated, correlation_matrix, part
 from bayes_ladder.latents.independent import Independent
 from bayes_ladder.latents.latent import Latent
 from bayes_ladder.latents.linked import Linked
+from bayes_ladder.model.derived import Reported, reported
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
@@ -42,6 +43,7 @@ class Layout:
             end = self.size + self.levels(getattr(variable, "by", ())) * self.widths[variable.name]
             self.spans[variable.name], self.size = slice(self.size, end), end
             self.n_eta = self.n_eta if isinstance(variable, Param) else end
+        self.derived = {item.name: reported(item, self.levels) for item in spec.derived}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.spec, self.groupings)
@@ -92,7 +94,12 @@ class Layout:
             names = self.matrices[part.name].names
             row, column = (axis[part.index] for axis in np.tril_indices(len(names), -1))
             return f"{part.name}[{names[column]}, {names[row]}]"
-        return element_name(self.spec.variables[part.name], part.index)
+        return element_name(self.named[part.name], part.index)  # type: ignore[arg-type]
+
+    @cached_property
+    def named(self) -> dict[str, Variable | Reported]:
+        """Everything that results report."""
+        return {**self.spec.variables, **self.derived}
 
     def array(self, name: str, values: np.ndarray) -> np.ndarray:
         """One variable in its own shape, from flat vectors on the last axis."""
@@ -129,7 +136,9 @@ class Layout:
             claim(by, ":".join(by))
         for item in self.spec.observed:
             claim(item, item.name)
-        for name, variable in self.spec.variables.items():
+        for name in self.derived:
+            claim(name, name)
+        for name, variable in self.named.items():
             axes = 2 if name in self.matrices else len(variable.shape)
             for axis in range(axes):
                 claim((name, axis), f"{names[name]}_dim" + f"_{axis}" * (axes > 1))
@@ -145,7 +154,7 @@ class Layout:
 
     def axes(self, name: str) -> dict[str, Any]:
         """A variable's dimensions, with their labels."""
-        variable = self.spec.variables[name]
+        variable = self.named[name]
         shape = (self.matrices[name].names,) * 2 if name in self.matrices else variable.shape
         by = getattr(variable, "by", ())
         axes = {self.names[by]: flat_labels(self.groupings[by].levels)} if by else {}

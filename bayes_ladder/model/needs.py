@@ -84,7 +84,8 @@ def with_pi_column(spec: Spec, source: Any, encoding: str | None = None) -> Spec
         *(
             replace(item, column=column(item.response), likelihood=item.likelihood.map(column))
             for item in spec.observed
-        )
+        ),
+        *spec.derived,
     )
 
 

@@ -120,6 +120,15 @@ class Values:
         return np.split(chances, len(named), axis=-1)[list(named).index(part.key)]
 
 
+def derived_array(bound: Bound, name: str, typed: np.ndarray) -> np.ndarray:
+    """A Derived in its own shape, from vectors in the user's coordinates on the last axis."""
+    derived = bound.layout.derived[name]
+    values = Values(bound, typed.reshape(-1, typed.shape[-1]), bound.level_frame(derived.by))
+    stacked = np.stack([values.full(part) for part in derived.parts], axis=-1)
+    levels = (values.frame.size,) if derived.by else ()
+    return stacked.reshape((*typed.shape[:-1], *levels, *derived.lengths))
+
+
 def is_scalar(expr: Expr) -> bool:
     """Whether `scalars` has already been applied: only its results contain `Element`s."""
     return isinstance(expr, Element) or any(map(is_scalar, expr.children))

@@ -73,6 +73,8 @@ def _curves(
     """The group's level as its own Param moves, and each curve's height there."""
     bound, (place, which) = fit.bound, divmod(row, len(found.parts))
     part, quantity = found.parts[which], found.quantities[which]
+    if part.name in bound.layout.derived:
+        raise SpecError(f"{part.name!r} is Derived, so it has no prior to draw. Choose a Param.")
     position, vector = bound.layout.positions(part)[place], fit.vector.copy()
     centre, here = vector[position], quantity.frame.take(np.array([place]))
 

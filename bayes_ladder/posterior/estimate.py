@@ -33,7 +33,7 @@ from bayes_ladder.progress import progress
 from bayes_ladder.routes.route import Coefficients, Route, Traits
 from bayes_ladder.spec.algebra import Element, is_linear
 from bayes_ladder.spec.nodes import Spec
-from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers
+from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, in_likelihood
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -207,11 +207,28 @@ class Estimate:
         return [name for name in self.names if name not in held]
 
     @cached_property
+    def derived_names(self) -> list[str]:
+        """The Derived that this stair can give. Stair 1 holds a Hyper that scales a Param."""
+        known = {*self.names, *in_likelihood(self.spec)}
+        uses = {x.name: {v.name for v in x.variables} for x in self.bound.layout.derived.values()}
+        return [name for name, used in uses.items() if used <= known and used & {*self.names}]
+
+    def derived_point(self, name: str) -> np.ndarray:
+        """A Derived at the estimate, or on stair 5 its mean, in the order of its labels."""
+        found = self.target(name)
+        if self.step.samples:
+            return found.rows(self.estimates(found.quantities))
+        return found.rows(list(map(self.at_point, found.quantities)))
+
+    @cached_property
     def point(self) -> xr.Dataset:
         """Every named variable at the estimate; on stair 5, posterior means."""
         from bayes_ladder.posterior.inference_data import dataset
 
-        point = dataset(self.bound, self.reported.copy(), self.names)
+        point = dataset(self.bound, self.reported.copy(), self.names + self.derived_names)
+        for name in self.derived_names:  # a mean or a limit does not pass through an expression
+            array = point[self.bound.layout.names[name]]
+            array.values = self.derived_point(name).reshape(array.shape)
         if self.solution.draws is not None:  # the mean of a correlation, not of its partials
             for name in self.bound.layout.matrices:
                 point[self.bound.layout.names[name]].values = self.bound.layout.array(
@@ -236,7 +253,7 @@ class Estimate:
             for n in needed
             if n not in self.names and np.isnan(self.vector[layout.spans[n]]).all()
         ]
-        if found.variable.name not in self.names or dropped:
+        if found.variable.name not in self.names + self.derived_names or dropped:
             raise SpecError(
                 f"{(dropped or [found.variable.name])[0]!r} is not estimated on "
                 f"{self.step.title}, which drops the priors that it belongs to. Use a "

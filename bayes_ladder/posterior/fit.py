@@ -119,7 +119,7 @@ class Fit(Tabulated):
         """The tree for what `joint_draws(kept=kept)` gives, which it takes over and changes."""
         from bayes_ladder.posterior.inference_data import posterior_dataset, tree
 
-        posterior = posterior_dataset(self.bound, vectors, self.drawn_names)
+        posterior = posterior_dataset(self.bound, vectors, self.drawn_names + self.derived_names)
         posterior = posterior.assign_coords(draw=np.arange(self.draws_shape[1])[kept])
         stats = {name: values[:, kept] for name, values in self.solution.sample_stats.items()}
         return tree(self.bound, self.step, self.options.method, posterior, stats)
@@ -130,6 +130,8 @@ class Fit(Tabulated):
 
         found, layout = self.target(name), self.bound.layout
         name, by = found.variable.name, getattr(found.variable, "by", ())
+        if name in layout.derived:
+            raise SpecError(f"{name!r} is Derived. Its draws are in idata.")
         axes, positions = layout.axes(name), layout.array(name, np.arange(layout.size))
         if not by:
             raise SpecError(f"{name!r} has no groups. Its draws are in idata, or from estimate().")

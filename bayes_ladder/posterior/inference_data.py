@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.values import derived_array
 from bayes_ladder.stairs.record import Stair
 from bayes_ladder.stairs.standard_variables import standard_variables
 from bayes_ladder.tables.storable import storable_labels
@@ -21,7 +22,12 @@ def dataset(
     for name in names:
         axes = layout.axes(name)
         coords |= axes
-        arrays[layout.names[name]] = ((*leading, *axes), layout.array(name, values))
+        array = (
+            derived_array(bound, name, values)
+            if name in layout.derived
+            else layout.array(name, values)
+        )
+        arrays[layout.names[name]] = ((*leading, *axes), array)
     return xr.Dataset(arrays, {dim: _plain(labels) for dim, labels in coords.items()})
 
 
@@ -31,7 +37,7 @@ def posterior_dataset(bound: Bound, draws: np.ndarray, names: list[str]) -> xr.D
     `draws` come in standard coordinates. To save memory, they leave in the user's.
     """
     leading, extra = ("chain", "draw"), {}
-    if len(names) == len(bound.layout.spans):
+    if bound.layout.spans.keys() <= set(names):
         for name, axes, values in standard_variables(bound, draws):
             coords = {dim: _plain(labels) for dim, labels in axes.items()}
             extra[name] = xr.DataArray(values.copy(), coords, (*leading, *axes))

@@ -48,7 +48,9 @@ class Ladder(Mapping[str, Fit]):
         self, table: Callable[[Fit], pd.DataFrame], name: str | None = None
     ) -> pd.DataFrame:
         fits = {
-            stair: fit for stair, fit in self._fits.items() if name is None or name in fit.names
+            stair: fit
+            for stair, fit in self._fits.items()
+            if name is None or name in fit.names + fit.derived_names
         }
         return pd.concat(
             {stair: table(fit) for stair, fit in (fits or self._fits).items()}, names=["stair"]

@@ -10,11 +10,12 @@ import pandas as pd
 from bayes_ladder.errors import SpecError, listed, nearest
 from bayes_ladder.expressions.tree import Const, Expr
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.derived import Reported
 from bayes_ladder.model.frames import By
 from bayes_ladder.model.values import Quantity
 from bayes_ladder.posterior.levels import Level, categories, level
-from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import At, Variable, uses_in, variables_in
+from bayes_ladder.spec.algebra import Element, element
+from bayes_ladder.spec.nodes import At, Variable, substitute, uses_in, variables_in
 from bayes_ladder.tables.labels import locate
 
 KINDS = ("level", "effect")
@@ -24,7 +25,7 @@ KINDS = ("level", "effect")
 class Target:
     """A variable as a user sees it: a quantity for each scalar, and a label for each row."""
 
-    variable: Variable
+    variable: Variable | Reported
     parts: list[Element]
     quantities: list[Quantity]
     index: pd.Index
@@ -51,12 +52,17 @@ def default_name(bound: Bound) -> str:
 def target(bound: Bound, name: str | None, kind: str = "level") -> Target:
     if kind not in KINDS:
         raise SpecError(f"kind must be 'level' or 'effect', not {kind!r}.")
-    variable, layout = (
-        bound.spec.variable(default_name(bound) if name is None else name),
-        bound.layout,
-    )
-    parts, by = layout.elements(variable), getattr(variable, "by", ())
-    if by:
+    name, layout = default_name(bound) if name is None else name, bound.layout
+    if name not in layout.named:
+        raise SpecError(
+            f"The model has no variable {name!r}. It has {nearest(name, layout.named)}."
+        )
+    variable = layout.named[name]
+    parts = variable.elements if isinstance(variable, Reported) else layout.elements(variable)
+    by = parts[0].by
+    if isinstance(variable, Reported):
+        found = _derived_levels(bound, variable, kind)
+    elif by:
         found = [(level if kind == "level" else _effect)(bound, part) for part in parts]
     else:
         found = [Level(bound.coordinates.expr(part), "its value") for part in parts]
@@ -70,6 +76,15 @@ def target(bound: Bound, name: str | None, kind: str = "level") -> Target:
         index = pd.MultiIndex.from_frame(cells)
     quantities = [Quantity(item.expr, bound.level_frame(by)) for item in found]
     return Target(variable, parts, quantities, index, found[0].meaning)
+
+
+def _derived_levels(bound: Bound, derived: Reported, kind: str) -> list[Level]:
+    if derived.by and kind != "level":
+        raise SpecError(f"{derived.name!r} is Derived, so it has no population to differ from.")
+    typed = {
+        part: bound.coordinates.expr(part) for part in bound.layout.elements(*derived.variables)
+    }
+    return [Level(substitute(part, typed), str(derived.expression)) for part in derived.parts]
 
 
 def _effect(bound: Bound, part: Element) -> Level:
@@ -91,6 +106,9 @@ def with_baseline(bound: Bound, found: Target) -> Target:
 
 def sizes(bound: Bound, part: Element) -> np.ndarray:
     """Each level's number of rows, or of trials."""
+    if derived := bound.layout.derived.get(part.name):
+        own = [element(variable) for variable in derived.variables if variable.key == part.by]
+        return np.max([sizes(bound, each) for each in own], axis=0)
     count, found = bound.layout.levels(part.by), 0.0
     for item, like, frame in zip(bound.spec.observed, bound.likelihoods, bound.frames):
         for key in _keys_reaching(part, item.likelihood.args):

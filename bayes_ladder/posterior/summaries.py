@@ -36,8 +36,8 @@ def _rows(
 
 
 def ungrouped(fit: Estimate, prob: float, posterior: Posterior) -> pd.DataFrame:
-    layout, variables = fit.bound.layout, fit.spec.variables
-    targets = [fit.target(n) for n in fit.names if not getattr(variables[n], "by", ())]
+    layout, names = fit.bound.layout, fit.names + fit.derived_names
+    targets = [fit.target(n) for n in names if not getattr(layout.named[n], "by", ())]
     parts = [part for item in targets for part in item.parts]
     estimates = [np.array([_scalar(fit, part)]) for part in parts]
     estimate, _, lower, upper = values = _rows(targets, estimates, prob, posterior)
@@ -52,6 +52,8 @@ def ungrouped(fit: Estimate, prob: float, posterior: Posterior) -> pd.DataFrame:
 def _is_on_edge(fit: Estimate, part: Element) -> bool:
     """A spread in the user's coordinates is on the edge if its covariance matrix is singular."""
     coordinates, behind = fit.bound.coordinates, [part]
+    if derived := fit.bound.layout.derived.get(part.name):
+        return any(_is_on_edge(fit, x) for x in fit.bound.layout.elements(*derived.variables))
     if coordinates.is_moved(part):
         is_spread = any(part in block.spreads for block in coordinates.blocks)
         behind = [p for p in walk(coordinates.expr(part)) if isinstance(p, Element) and is_spread]
@@ -60,6 +62,8 @@ def _is_on_edge(fit: Estimate, part: Element) -> bool:
 
 def _scalar(fit: Estimate, part: Element) -> float:
     layout = fit.bound.layout
+    if part.name in layout.derived:
+        return fit.derived_point(part.name)[part.index]
     if part.name not in layout.matrices:
         return fit.reported[layout.start(part)]
     matrix = fit.point[layout.names[part.name]].values
@@ -87,7 +91,11 @@ def raw(fit: Estimate, part: Element, quantity: Quantity, kind: str) -> np.ndarr
     others = [by for by in _in_predictors(bound) if part.by and by != part.by]
     finer = [by for by in others if bound.is_within(by, part.by)]
     nested = finer or any(bound.is_within(part.by, by) for by in others)
-    if unpooled is None or (kind == "effect" and nested):
+    if (
+        unpooled is None
+        or (kind == "effect" and nested)
+        or (finer and part.name in bound.layout.derived)
+    ):
         return np.full(quantity.frame.size, np.nan)
     is_eta = np.arange(bound.layout.size) < bound.layout.n_eta
     vectors = np.where(np.isnan(unpooled) & is_eta, fit.vector, unpooled)
@@ -123,6 +131,8 @@ def shrinkage(fit: Estimate, part: Element) -> np.ndarray:
     count = fit.bound.layout.levels(part.by)
     if not fit.step.pools:
         return np.zeros(count)
+    if part.name in fit.bound.layout.derived:  # it has no prior of its own to be shrunk towards
+        return np.full(count, np.nan)
     routes = fit.finite_problem.routes
     route = routes.get(fit.route) if fit.integrator else routes.quickest
     try:

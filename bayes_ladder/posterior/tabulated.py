@@ -14,7 +14,7 @@ from bayes_ladder.posterior import summaries
 from bayes_ladder.posterior.estimate import Estimate
 from bayes_ladder.posterior.origin import before_update
 from bayes_ladder.progress import progress
-from bayes_ladder.spec.nodes import Param
+from bayes_ladder.spec.nodes import Hyper
 
 
 def probability(value: Any, name: str = "prob") -> float:
@@ -53,7 +53,7 @@ class Tabulated(Estimate):
     ) -> pd.DataFrame:
         """A row for each group. Intervals average over η, unless `plug_in` holds it at η̂."""
         found = self.target(name, kind)
-        if not isinstance(found.variable, Param):
+        if isinstance(found.variable, Hyper):
             raise SpecError(f"{name!r} is a Hyper, which has no groups. It is in summary().")
         table = self.levels(found.variable.name, prob, kind, plug_in)
         with progress("Summarising groups"), np.errstate(all="ignore"):

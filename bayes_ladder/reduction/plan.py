@@ -48,7 +48,7 @@ def may_reduce(spec: Spec) -> bool:
     parts = list(walk(item.response, *(arg for x in spec.distributions for arg in x.args)))
     if others or family.conjugacy is None or any(isinstance(part, Apply) for part in parts):
         return False
-    if spec.indexed:
+    if spec.indexed or any(isinstance(part, Col) for part in walk(*spec.derived)):
         return False
     mean = item.likelihood.mean
     assert mean is not None

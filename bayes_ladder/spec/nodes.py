@@ -17,6 +17,7 @@ from bayes_ladder.expressions.tree import (
     Is,
     Lookup,
     Term,
+    as_expr,
     is_op,
     node,
     rewrite,
@@ -155,13 +156,7 @@ class Param(Variable):
         """The value at the level that another column names, as in `attack.at("home")`."""
         if not self.by:
             raise SpecError(f"{self.name!r} has no levels for at() to choose from. Give it a `by`.")
-        columns = (column,) if isinstance(column, str) else column
-        named = isinstance(columns, Sequence) and all(isinstance(name, str) for name in columns)
-        if not named or len(columns) != len(self.by):
-            raise SpecError(
-                f"{self}.at() takes a column's name for each of {listed(self.by)}, not {column!r}."
-            )
-        return self if tuple(columns) == self.by else At((self,), tuple(columns))
+        return _at(self, self.by, column)
 
     def _check_structure(self) -> None:
         spread = (
@@ -189,8 +184,71 @@ class Param(Variable):
 
 
 @node
+class Derived(Expr):
+    """A named function of variables, which results report and which changes no fit.
+
+    Use it in a prior or a likelihood, or else give it to `Spec`.
+    """
+
+    name: str
+    expression: Expr
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise SpecError(f"A Derived needs a name as its first argument, not {self.name!r}.")
+        object.__setattr__(self, "expression", as_expr(self.expression))
+        used = uses_in(self.expression)
+        if not used:
+            raise SpecError(f"Derived {self.name!r} must use a Param or a Hyper.")
+        for part in used:
+            if isinstance(part, At):
+                raise SpecError(
+                    f"Derived {self.name!r} uses {part}, which has a value for each row and not "
+                    "for each group. Leave it unnamed, or name it before at() is applied."
+                )
+            if part.prior.family.is_correlation:
+                raise SpecError(
+                    f"Derived {self.name!r} uses the correlation {part.name!r}, which cannot "
+                    "enter arithmetic. Compute it from idata."
+                )
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.expression,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Derived(self.name, *children)
+
+    def at(self, column: str | Sequence[str]) -> Expr:
+        """As `Param.at`."""
+        groupings = {variable.key for variable in variables_in(self) if variable.key}
+        if len(groupings) != 1 or any(isinstance(x, Col | Is | Lookup) for x in walk(self)):
+            raise SpecError(f"For at(), {self.name!r} must use one grouping and no columns.")
+        return _at(self, groupings.pop(), column)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"{self.name} = {self.expression}"
+
+
+def _at(indexed: Any, by: tuple[str, ...], column: str | Sequence[str]) -> Expr:
+    columns = (column,) if isinstance(column, str) else column
+    named = isinstance(columns, Sequence) and all(isinstance(name, str) for name in columns)
+    if not named or len(columns) != len(by):
+        raise SpecError(
+            f"{indexed}.at() takes a column's name for each of {listed(by)}, not {column!r}."
+        )
+    return indexed if tuple(columns) == by else At((indexed,), tuple(columns))
+
+
+@node
 class At(Compound):
-    """A grouped Param, the one item of `args`, at the level that `columns` name in each row."""
+    """A grouped Param, the one item of `args`, at the level that `columns` name in each row.
+
+    Until a `Spec` has written it out, the item may be a `Derived`.
+    """
 
     args: tuple[Param]
     columns: tuple[str, ...]
@@ -213,8 +271,11 @@ class At(Compound):
         return (*self.by, _AT, *self.columns)
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        (child,) = children
-        return child.at(self.columns) if isinstance(child, Param) and child.by else child
+        def indexed(part: Expr) -> Expr | None:
+            is_grouped = isinstance(part, Derived) or (isinstance(part, Param) and part.by)
+            return part.at(self.columns) if is_grouped else None  # type: ignore[attr-defined]
+
+        return rewrite(children[0], indexed)
 
     def __str__(self) -> str:
         return f"{self.param}.at({', '.join(self.columns)})"
@@ -314,11 +375,16 @@ class Spec:
     """A whole model, found by following each `Observed` back through its variables."""
 
     observed: tuple[Observed, ...]
+    derived: tuple[Derived, ...]
 
-    def __init__(self, *observed: Observed) -> None:
-        if not observed or not all(isinstance(item, Observed) for item in observed):
-            raise SpecError("Spec takes one or more Observed(column, likelihood).")
+    def __init__(self, *parts: Observed | Derived) -> None:
+        items = [part for part in parts if isinstance(part, Observed)]
+        given = [part for part in parts if isinstance(part, Derived)]
+        if not items or len(items) + len(given) < len(parts):
+            raise SpecError("Spec takes one or more Observed(column, likelihood), and any Derived.")
+        observed, derived = _written_out(items, given)
         object.__setattr__(self, "observed", observed)
+        object.__setattr__(self, "derived", derived)
         names = [item.name for item in observed]
         if len(set(names)) < len(names):
             raise SpecError(
@@ -328,6 +394,18 @@ class Spec:
             raise SpecError("The spec has nothing to estimate. Use a Param or a Hyper in it.")
         self.supports  # noqa: B018  (checks each prior against its use)
         self._check_indexed()
+        for quantity in derived:
+            self._check_derived(quantity)
+
+    def _check_derived(self, derived: Derived) -> None:
+        if derived.name in self.variables:
+            raise SpecError(f"A Derived and a variable are named {derived.name!r}. Rename one.")
+        for variable in variables_in(derived.expression):
+            if self.variables.get(variable.name) != variable:
+                raise SpecError(
+                    f"Derived {derived.name!r} uses {variable.name!r}, on which no Observed "
+                    "depends. Build it from the model's own variables."
+                )
 
     def _check_indexed(self) -> None:
         """A row names several levels of these groupings, so its other cells describe none."""
@@ -445,27 +523,63 @@ class Spec:
     ) -> Spec:
         """A copy with each variable passed through `change`, parents first, and then each other
         node through `rule`, children first."""
-        done: dict[str, Expr] = {}
+        convert = _converter(change, rule)
+        observed = [replace(o, likelihood=o.likelihood.map(convert)) for o in self.observed]
 
-        def convert(expr: Expr) -> Expr:
-            if not isinstance(expr, Variable):
-                if expr.children:
-                    expr = expr.with_children(tuple(map(convert, expr.children)))
-                return rule(expr) or expr
-            if expr.name not in done:
-                fresh: dict[str, Any] = {"prior": expr.prior.map(convert)}
-                for key in ("correlation", "structure"):
-                    if getattr(expr, key, None) is not None:
-                        fresh[key] = convert(getattr(expr, key))
-                same = all(getattr(expr, key) == value for key, value in fresh.items())
-                done[expr.name] = change(expr if same else replace(expr, **fresh))  # type: ignore[type-var]
-            return done[expr.name]
+        def renewed(part: Expr) -> Expr | None:  # a Derived is not a formula's term, for `rule`
+            return convert(part) if isinstance(part, Variable) else None
 
-        return Spec(*(replace(o, likelihood=o.likelihood.map(convert)) for o in self.observed))
+        derived = (Derived(x.name, rewrite(x.expression, renewed)) for x in self.derived)
+        return Spec(*observed, *derived)
 
     def __repr__(self) -> str:
         lines = [("Hyper", self.hypers), ("Param", self.params), ("Observed", self.observed)]
-        return "\n".join(f"{kind:<9}{item!r}" for kind, items in lines for item in items)
+        rows = [f"{kind:<9}{item!r}" for kind, items in lines for item in items]
+        return "\n".join(rows + [f"{'Derived':<9}{item!r}" for item in self.derived])
+
+
+def _converter(
+    change: Callable[[Variable], Expr], rule: Callable[[Expr], Expr | None]
+) -> Callable[[Expr], Expr]:
+    """See `Spec.revised`."""
+    done: dict[Variable, Expr] = {}
+
+    def convert(expr: Expr) -> Expr:
+        if not isinstance(expr, Variable):
+            if expr.children:
+                expr = expr.with_children(tuple(map(convert, expr.children)))
+            return rule(expr) or expr
+        if expr not in done:
+            fresh: dict[str, Any] = {"prior": expr.prior.map(convert)}
+            for key in ("correlation", "structure"):
+                if getattr(expr, key, None) is not None:
+                    fresh[key] = convert(getattr(expr, key))
+            same = all(getattr(expr, key) == value for key, value in fresh.items())
+            done[expr] = change(expr if same else replace(expr, **fresh))  # type: ignore[type-var]
+        return done[expr]
+
+    return convert
+
+
+def _written_out(
+    observed: Sequence[Observed], given: Sequence[Derived]
+) -> tuple[tuple[Observed, ...], tuple[Derived, ...]]:
+    """Each use of a Derived gives way to its expression, so that only results know of them."""
+    found: dict[str, Derived] = {}
+
+    def collect(part: Expr) -> Expr | None:
+        if not isinstance(part, Derived):
+            return None
+        if found.setdefault(part.name, part) != part:
+            raise SpecError(f"Two different quantities are named {part.name!r}. Rename one.")
+        return part.expression
+
+    convert = _converter(lambda variable: variable, collect)
+    plain = [replace(item, likelihood=item.likelihood.map(convert)) for item in observed]
+    kept = tuple(plain if found else observed)
+    for derived in given:
+        convert(derived)
+    return kept, tuple(found.values())
 
 
 def _is_rate(used: Distribution, expr: Expr) -> bool:

@@ -66,7 +66,8 @@ def _sampled(emitted: Emitted, route: Route | None, centrings: dict[Element, Cen
     spec, layout = emitted.bound.spec, emitted.bound.layout
     if route is None:
         Sampled(emitted, [*spec.hypers, *spec.params], centrings).declare_all()
-        return emitted.observe()
+        emitted.observe()
+        return emitted.name_derived()
     absorbed = {layout.eta[place].name for place in route.traits.absorbed}
     for name in absorbed:
         emitted.hold(spec.variables[name], np.zeros(layout.n_eta))

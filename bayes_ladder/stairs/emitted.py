@@ -16,6 +16,7 @@ from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.internals.pymc import is_flat
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.derived import Reported
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.routes.route import Route
@@ -61,7 +62,7 @@ class Emitted:
         return {"dims": tuple(axes)} if axes else {}
 
     def builder(
-        self, variable: Variable, axes: int, known: dict[Any, Any] | None = None
+        self, variable: Variable | Reported, axes: int, known: dict[Any, Any] | None = None
     ) -> Callable[[Expr], Any]:
         """Builds expressions on a variable's levels, with the `known` tensors in place of ours."""
         by, tensors = getattr(variable, "by", ()), self.tensors | (known or {})
@@ -92,6 +93,14 @@ class Emitted:
             is_held = tensor is None or isinstance(tensor, pt.TensorConstant)
             if name in self.bound.coordinates.moved and not is_held:
                 self.name_typed(variable)
+
+    def name_derived(self) -> None:
+        """Built on the variables that the user named, so that `pm.do` reaches them."""
+        layout = self.bound.layout
+        for name, derived in layout.derived.items() if self.is_public else ():
+            named = {v.name: self.model[layout.names[v.name]] for v in derived.variables}
+            value = self.builder(derived, len(derived.shape), named)(derived.expression)
+            pm.Deterministic(layout.names[name], value, **self._shaped(name))
 
     def name_typed(self, variable: Variable) -> Any:
         layout, name = self.bound.layout, variable.name

@@ -14,7 +14,7 @@ from bayes_ladder.expressions.tree import Apply, Col, Const, Is, Label, Lookup, 
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.family import FAMILIES
 from bayes_ladder.latents.linked import Structure
-from bayes_ladder.spec.nodes import Alias, At, Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Alias, At, Derived, Hyper, Observed, Param, Spec
 from bayes_ladder.storage.scalars import from_json, to_json
 
 # An Op's name is looked up in NumPy and PyTensor, so a file may use these and no others.
@@ -128,13 +128,16 @@ class SpecWriter:
                 return {"kind": "param", **common, "by": list(by), "correlation": joint}
             case At(args, columns):
                 return {"kind": "at", "args": self._all(args), "columns": list(columns)}
+            case Derived(name, expression):
+                return {"kind": "derived", "name": name, "args": [self.add(expression)]}
             case Observed():
                 _refuse_unsaved_fields(part, "column", "likelihood", "aliases")
                 response, likelihood = self._all([part.response, part.likelihood])
                 record = {"kind": "observed", "response": response, "likelihood": likelihood}
                 return record | ({"args": self._all(part.aliases)} if part.aliases else {})
             case Spec():
-                return {"kind": "spec", "observed": self._all(part.observed)}
+                record = {"kind": "spec", "observed": self._all(part.observed)}
+                return record | ({"args": self._all(part.derived)} if part.derived else {})
         raise SpecError(
             f"{part} cannot be saved. Build the model from the package's own functions."
         )
@@ -193,6 +196,8 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
             return Param(name, parts[prior], record["by"], from_json(shape), correlation, structure)
         case {"kind": "at", "columns": columns}:
             return args[0].at(columns)
+        case {"kind": "derived", "name": name}:
+            return Derived(name, *args)
         case {"kind": "structure", "name": name, "fields": fields}:
             if name not in Structure.kinds:
                 raise SpecError(
@@ -203,5 +208,5 @@ def _part(record: dict[str, Any], parts: list[Any], code: Sequence[Any]) -> Any:
         case {"kind": "observed", "response": response, "likelihood": likelihood}:
             return Observed(parts[response], parts[likelihood], args)
         case {"kind": "spec", "observed": observed}:
-            return Spec(*(parts[place] for place in observed))
+            return Spec(*(parts[place] for place in observed), *args)
     raise ValueError(f"unknown record {record}")

@@ -52,7 +52,7 @@ def without_redundancy(declared: Spec, spec: Spec, frames: Sequence[Frame]) -> S
             "coefficients proper priors."
         )
     narrowed = _without(spec, {parts[each.column] for each in found})
-    spec = Spec(replace(narrowed.observed[0], aliases=aliases))
+    spec = Spec(replace(narrowed.observed[0], aliases=aliases), *narrowed.derived)
     warn(*dropped_notes(spec))
     return spec
 

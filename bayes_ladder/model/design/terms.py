@@ -43,7 +43,7 @@ Columns = list[tuple[str | None, Expr]]
 def settle_terms(spec: Spec, source: Source) -> Spec:
     observed = [_with_response(item, source) for item in spec.observed]
     if observed != list(spec.observed):
-        spec = Spec(*observed)
+        spec = Spec(*observed, *spec.derived)
     parts = [part for used in spec.distributions for part in walk(*used.args)]
     products = [part.children for part in parts if is_op(part, "matmul")]
     spanned: dict[str, set[Any]] = {}
