@@ -6,8 +6,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_ladder.bridge.cells import Unreadable
-from bayes_ladder.bridge.groupings import Groupings
+from bayes_ladder.bridge.cells import Source, Unreadable
+from bayes_ladder.bridge.deterministics import Named
+from bayes_ladder.bridge.groupings import Grouping, Groupings
 from bayes_ladder.bridge.sites import Site, reading
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Expr
@@ -16,7 +17,7 @@ from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, stabili
 from bayes_ladder.internals.pytensor import interpreted
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
-from bayes_ladder.spec.algebra import fold, is_linear
+from bayes_ladder.spec.algebra import fold, is_linear, scalars
 
 POINTS = 4
 # Points scatter around the model's initial point, as widely as leaves its density finite.
@@ -27,10 +28,14 @@ _TOLERANCE = 1e-6
 Arrays = dict[str, np.ndarray]
 
 
-def check_agreement(model: Any, sites: list[Site], groupings: Groupings, bound: Bound) -> None:
+def check_agreement(
+    model: Any, sites: list[Site], named: list[Named], groupings: Groupings, bound: Bound
+) -> None:
     """Variable by variable, so that a refusal can name the one that differs."""
-    values, densities = _at_random_points(model, sites)
-    kept = {site.name: _kept(site, groupings, bound) for site in sites if not site.is_observed}
+    free = [site for site in sites if not site.is_observed]
+    tensors = [site.tensor for site in free] + [item.tensor for item in named]
+    values, densities = _at_random_points(model, sites, tensors)
+    kept = {x.name: _kept(x.source, groupings.found[x.source], groupings, bound) for x in free}
     vectors = np.empty((POINTS, bound.layout.size))
     for name, positions in kept.items():
         vectors[:, bound.layout.spans[name]] = values[name][:, positions]
@@ -40,12 +45,24 @@ def check_agreement(model: Any, sites: list[Site], groupings: Groupings, bound: 
         if not (gap <= _TOLERANCE * (1 + np.abs(theirs)).sum(axis=1)).all():
             with reading(site.name):
                 raise Unreadable(f"has a log density {gap.max():.3g} away from that of its reading")
+    for item in named:
+        positions = _kept(item.source, item.grouping, groupings, bound)
+        _check_derived(item, values[item.derived.name][:, positions], bound, vectors)
 
 
-def _at_random_points(model: Any, sites: list[Site]) -> tuple[Arrays, Arrays]:
-    """Each site's values and its log densities by PyMC, flat, with a row for each point."""
-    free = [site for site in sites if not site.is_observed]
-    outputs = model.replace_rvs_by_values([site.tensor for site in free])
+def _check_derived(item: Named, theirs: np.ndarray, bound: Bound, vectors: np.ndarray) -> None:
+    values = Values(bound, vectors, bound.level_frame(item.grouping.by))
+    inner = [n for axis, n in enumerate(item.source.shape) if axis not in item.grouping.axes]
+    parts = np.broadcast_to(scalars(item.derived.expression), inner)
+    ours = np.stack([values.full(part) for part in parts.flat], axis=-1).reshape(POINTS, -1)
+    if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE, equal_nan=True):
+        with reading(item.derived.name):
+            raise Unreadable("has other values than its reading")
+
+
+def _at_random_points(model: Any, sites: list[Site], tensors: list[Any]) -> tuple[Arrays, Arrays]:
+    """The tensors' values and the sites' log densities by PyMC, flat, with a row for each point."""
+    outputs = model.replace_rvs_by_values(tensors)
     outputs += stabilised(model.logp([site.rv for site in sites], jacobian=False, sum=False))
     with pytensor.config.change_flags(mode="FAST_COMPILE"):
         start = initial_point_fn(model)(0)
@@ -58,10 +75,10 @@ def _at_random_points(model: Any, sites: list[Site]) -> tuple[Arrays, Arrays]:
         ]
         with np.errstate(all="ignore"):
             found = [np.reshape(x, (POINTS, -1)) for x in zip(*(function(*at) for at in points))]
-        densities = {site.name: x for site, x in zip(sites, found[len(free) :])}
+        densities = {site.name: x for site, x in zip(sites, found[len(tensors) :])}
         impossible = [name for name, x in densities.items() if not np.isfinite(x).all()]
         if not impossible:
-            return {site.name: x for site, x in zip(free, found)}, densities
+            return {tensor.name: x for tensor, x in zip(tensors, found)}, densities
     raise SpecError(
         f"from_pymc cannot check {impossible[0]!r}: its log density is not finite around the "
         "model's initial point. See model.debug(), and set `initval`."
@@ -74,14 +91,13 @@ def _scattered(value: np.ndarray, scatter: float, rng: np.random.Generator) -> n
     return np.asarray(value + rng.normal(0, scatter, value.shape), value.dtype)
 
 
-def _kept(site: Site, groupings: Groupings, bound: Bound) -> np.ndarray:
+def _kept(source: Source, grouping: Grouping, groupings: Groupings, bound: Bound) -> np.ndarray:
     """The model's flat position of each value in the spec, which has no group without rows."""
-    grouping = groupings.found[site.source]
-    positions = grouping.groups_first(site.source.shape)
+    positions = grouping.groups_first(source.shape)
     if not grouping.axes:
         return positions.ravel()
     levels = bound.layout.groupings[grouping.by].levels
-    axes = [groupings.columns.axis(site.source, axis) for axis in grouping.axes]
+    axes = [groupings.columns.axis(source, axis) for axis in grouping.axes]
     index = [axis.labels.get_indexer(levels.get_level_values(k)) for k, axis in enumerate(axes)]
     return positions[tuple(index)].ravel()
 

@@ -7,11 +7,12 @@ import pandas as pd
 import pymc as pm
 
 from bayes_ladder.bridge.agreement import check_agreement
+from bayes_ladder.bridge.deterministics import deterministics
 from bayes_ladder.bridge.sites import Site, Sites
 from bayes_ladder.bridge.translation import Translation
 from bayes_ladder.errors import SpecError, listed, nearest, warn
 from bayes_ladder.model.bound import bind
-from bayes_ladder.model.needs import observed_needs
+from bayes_ladder.model.needs import needs_of, observed_needs
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.spec.nodes import Spec
 
@@ -28,15 +29,20 @@ def from_pymc(model: Any, params: str | Iterable[str] | None = None) -> tuple[Sp
         raise SpecError("The model has no observed variable. Give its likelihood `observed=`.")
     names = None if params is None else [params] if isinstance(params, str) else list(params)
     with GRAPH_LOCK:
-        sites = Sites(model, names or ()).needed()
+        reader = Sites(model, names or ())
+        sites = reader.needed()
         _check_names(names or [], sites)
         translation = Translation(model, sites, names)
-        spec = Spec(*translation.observed)
-        table = translation.columns.table(observed_needs(*spec.observed).names)
-        check_agreement(model, sites, translation.groupings, bind(spec, table, quiet=True))
+        named, left_out = deterministics(reader, sites, translation)
+        spec = Spec(*translation.observed, *(item.derived for item in named))
+        needs = observed_needs(*spec.observed), needs_of(spec.derived)
+        table = translation.columns.table(name for need in needs for name in need.names)
+        check_agreement(model, sites, named, translation.groupings, bind(spec, table, quiet=True))
     read = {site.rv for site in sites}
     if unused := [rv.name for rv in model.free_RVs if rv not in read]:
         warn(f"No observed variable depends on {listed(unused)}, which the spec leaves out.")
+    if left_out:
+        warn(f"The spec does not report {listed(left_out)}, which changes no fit.")
     return spec, table
 
 

@@ -1,8 +1,9 @@
 """Turn a model's sites into the nodes of a spec, and its arrays into columns."""
 
+import functools
 import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from bayes_ladder.bridge.columns import Column
 from bayes_ladder.bridge.groupings import Groupings, Place, Use
 from bayes_ladder.bridge.sites import Site, reading
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Col, Const, Expr, Is, is_op
+from bayes_ladder.expressions.tree import Col, Const, Expr, Is, is_op, walk
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Variable, variables_in
 
@@ -57,22 +58,15 @@ class Translation:
 
     def _distribution(self, site: Site) -> Distribution:
         place, shape = self.groupings.place(site), site.source.shape
-        args = [self.expression(place.of(shape, arg), place, f"{site.name}_x") for arg in site.args]
+        leaf = functools.partial(self.leaf, f"{site.name}_x")
+        args = [written(place.of(shape, arg), place, leaf) for arg in site.args]
         try:
             return site.read(*args)
         except SpecError as error:
             raise Unreadable(f"has parameters that a spec refuses ({error})") from None
 
-    def expression(self, placed: Expr, place: Place, hint: str) -> Expr:
+    def leaf(self, hint: str, source: Source, rows: np.ndarray, positions: np.ndarray) -> Expr:
         """`hint` names the columns of arrays that have no name in the model."""
-        if isinstance(placed, Pick):
-            items = [self._leaf(placed.source, place.rows, at, hint) for at in place.split(placed)]
-            return array_of(items, place.positions.shape[1:])
-        parts = [self.expression(child, place, hint) for child in placed.children]
-        is_scalar_sum = is_op(placed, "add") and place.positions.ndim == 1
-        return with_matrices(parts) if is_scalar_sum else placed.with_children(tuple(parts))
-
-    def _leaf(self, source: Source, rows: np.ndarray, positions: np.ndarray, hint: str) -> Expr:
         use = Use.of(source, rows, positions)
         if source.values is None:
             return self._random(source, use)
@@ -97,6 +91,23 @@ class Translation:
         index = tuple(int(codes[0]) for codes in use.index if len(codes) == 1)
         assert isinstance(variable, Param)
         return element_of(variable.at([c.name for c in columns]), variable.lengths, index)
+
+
+def written(
+    placed: Expr, place: Place, leaf: Callable[[Source, np.ndarray, np.ndarray], Expr]
+) -> Expr:
+    """A spec's expression. `leaf` writes the scalar that some rows read at some positions."""
+    if isinstance(placed, Pick):
+        items = [leaf(placed.source, place.rows, positions) for positions in place.split(placed)]
+        return array_of(items, place.positions.shape[1:])
+    parts = [written(child, place, leaf) for child in placed.children]
+    if is_op(placed, "add") and (place.positions.ndim == 1 or _is_one_number(placed)):
+        return with_matrices(parts)
+    return placed.with_children(tuple(parts))
+
+
+def _is_one_number(placed: Expr) -> bool:
+    return not any(x.positions.ndim for x in walk(placed) if isinstance(x, Pick))
 
 
 def _by_indicators(variable: Variable, use: Use, columns: tuple[Column, ...]) -> Expr:

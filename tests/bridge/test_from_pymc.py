@@ -120,6 +120,33 @@ def test_rugby_with_effects_that_sum_to_zero():
     same_evidence(model, spec, long.assign(**columns), "laplace")
 
 
+@pytest.mark.parametrize("sum_to_zero", [False, True])
+def test_a_deterministic_of_teams(sum_to_zero):
+    with rugby(sum_to_zero)[0] as model:
+        att = model["att"] - (model["att"].mean() if sum_to_zero else 0)
+        pm.Deterministic("strength", att - model["dfn"], dims="team")
+    point = bl.fit(*bl.from_pymc(model), 2).point
+    att, dfn = point["att"].to_numpy(), point["dfn"].to_numpy()
+    np.testing.assert_allclose(point["strength"], att - sum_to_zero * att.mean() - dfn, atol=1e-9)
+
+
+def test_deterministics_are_reported():
+    with radon("named")[0] as model:
+        level = model["level"]
+        pm.Deterministic("variance", model["tau"] ** 2)
+        pm.Deterministic("excess", pt.exp(level - model["g1"] * model["uranium"]), dims="county")
+        pm.Deterministic("by_row", level[COUNTY])
+        pm.Deterministic("average", level.mean())
+        pm.Deterministic("mirrored", level - level[::-1])
+    with pytest.warns(bl.LadderWarning, match="report 'average'.*'mirrored'"):
+        spec, table = bl.from_pymc(model)
+    assert names(spec.derived) == {"variance", "excess"}
+    draws = bl.fit(spec, table, 5, seed=1).idata["posterior"]
+    np.testing.assert_allclose(draws["variance"], draws["tau"] ** 2)
+    trend = draws["g1"].to_numpy()[..., None] * model["uranium"].get_value()
+    np.testing.assert_allclose(draws["excess"], np.exp(draws["level"] - trend))
+
+
 def test_item_response_as_a_matrix():
     rng = np.random.default_rng(6)
     right = rng.binomial(1, special.expit(rng.normal(size=(60, 1)) - rng.normal(size=8)))
