@@ -49,6 +49,8 @@ def trace(fit: Fit, name: str | None = None, *, ax: Axes | None = None) -> Figur
 def _series(fit: Fit, name: str) -> dict[str, np.ndarray]:
     """Draws by (chain, draw) under each label."""
     found, layout = fit.target(name), fit.bound.layout
+    if name in layout.derived:
+        raise SpecError(f"{name!r} is Derived, so it was not sampled. Plot it from fit.idata.")
     span, sampled = layout.spans[name], fit.solution.draws
     grouped = bool(getattr(found.variable, "by", ()))
     rows = representative(fit.groups(name), _GROUPS) if grouped else np.arange(len(found.index))

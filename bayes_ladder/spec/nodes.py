@@ -24,6 +24,7 @@ from bayes_ladder.expressions.tree import (
     walk,
 )
 from bayes_ladder.families.distributions import Distribution
+from bayes_ladder.families.pymc_priors import is_pymc, read_prior
 from bayes_ladder.numerics.ranges import Range
 
 Shape = tuple[int | tuple[str, ...], ...]
@@ -44,6 +45,9 @@ class Variable(Expr):
             raise SpecError(f"A {kind} needs a name as its first argument, not {self.name!r}.")
         # The prior of an ExponentialFamily carries the record that a spec needs.
         object.__setattr__(self, "prior", getattr(self.prior, "distribution", self.prior))
+        object.__setattr__(self, "shape", _shape(self.name, self.shape))
+        if is_pymc(self.prior):
+            object.__setattr__(self, "prior", read_prior(self.prior, self.name, self.lengths))
         if not isinstance(self.prior, Distribution):
             raise SpecError(
                 f"The prior of {self.name!r} must be a distribution such as bl.Normal(mu=0, "
@@ -54,7 +58,6 @@ class Variable(Expr):
                 f"{self.name!r} has the discrete prior {self.prior.name}, but the stairs need "
                 "gradients. Use a continuous prior; NormalMixture sums over a discrete choice."
             )
-        object.__setattr__(self, "shape", _shape(self.name, self.shape))
         for part in walk(*self.parents):
             if isinstance(part, At):
                 raise SpecError(
@@ -561,10 +564,24 @@ def _converter(
     return convert
 
 
+def _uses_derived(exprs: Sequence[Expr], seen: set[Variable]) -> bool:
+    for part in walk(*exprs):
+        if isinstance(part, Derived):
+            return True
+        if isinstance(part, Variable) and part not in seen:
+            seen.add(part)
+            if _uses_derived(part.parents, seen):
+                return True
+    return False
+
+
 def _written_out(
     observed: Sequence[Observed], given: Sequence[Derived]
 ) -> tuple[tuple[Observed, ...], tuple[Derived, ...]]:
     """Each use of a Derived gives way to its expression, so that only results know of them."""
+    args = [arg for item in observed for arg in item.likelihood.args]
+    if not given and not _uses_derived(args, set()):
+        return tuple(observed), ()
     found: dict[str, Derived] = {}
 
     def collect(part: Expr) -> Expr | None:
@@ -576,10 +593,9 @@ def _written_out(
 
     convert = _converter(lambda variable: variable, collect)
     plain = [replace(item, likelihood=item.likelihood.map(convert)) for item in observed]
-    kept = tuple(plain if found else observed)
     for derived in given:
         convert(derived)
-    return kept, tuple(found.values())
+    return tuple(plain), tuple(found.values())
 
 
 def _is_rate(used: Distribution, expr: Expr) -> bool:

@@ -8,6 +8,7 @@ from bayes_ladder.errors import SpecError, nearest
 from bayes_ladder.expressions.tree import Const, Expr, as_expr, col, number
 from bayes_ladder.families.distributions import Distribution, default, distribution
 from bayes_ladder.families.family import Role
+from bayes_ladder.families.pymc_priors import is_pymc, read_prior
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable
 
@@ -90,6 +91,7 @@ def customised(spec: Spec, priors: Priors, nominal: Nominal) -> Spec:
 
     def change(variable: Any) -> Expr:
         prior = chosen.get(variable.name, variable.prior)
+        prior = read_prior(prior, variable.name, variable.lengths) if is_pymc(prior) else prior
         if not isinstance(prior, Distribution):
             return _fixed(spec, variable, prior)
         if prior.family.is_correlation != variable.prior.family.is_correlation:

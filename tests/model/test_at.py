@@ -117,6 +117,18 @@ def test_a_new_team_is_one_draw_in_whichever_column_names_it(games):
         fit.predict(rows, unseen="raise")
 
 
+def test_a_new_teams_correlated_effects_stay_correlated(games):
+    first, second = (
+        bl.Param(name, bl.Normal(mu=0, sigma=1), by="team", correlation=0.8)
+        for name in ("attack", "defence")
+    )
+    mean = first.at("home") - second.at("away")
+    fit = bl.fit(bl.Spec(bl.Observed("margin", bl.Normal(mu=mean, sigma=NOISE))), games, "map")
+    found = fit.predict({"home": ["x", "x"], "away": ["x", "y"]}, target="mean", plug_in=True)
+    spreads = (found["upper"] - found["lower"]) / (2 * stats.norm.ppf(0.95))
+    assert np.allclose(spreads, np.sqrt([2 - 2 * 0.8, 2]), rtol=0.04)
+
+
 def rugby():
     level = bl.Hyper("level", bl.Normal(mu=2, sigma=3))
     tau = bl.Hyper("tau", bl.Gamma(alpha=2, beta=4), nominal=0.3)
