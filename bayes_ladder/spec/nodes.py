@@ -132,6 +132,8 @@ class Param(Variable):
     structure: Any = None
 
     def __post_init__(self) -> None:
+        if self.correlation is not None:
+            object.__setattr__(self, "correlation", as_expr(self.correlation))
         self._check()
         by = (self.by,) if isinstance(self.by, str) else () if self.by is None else self.by
         named = isinstance(by, Sequence) and all(isinstance(name, str) for name in by)
