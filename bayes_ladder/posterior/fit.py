@@ -119,7 +119,8 @@ class Fit(Tabulated):
         """The tree for what `joint_draws(kept=kept)` gives, which it takes over and changes."""
         from bayes_ladder.posterior.inference_data import posterior_dataset, tree
 
-        posterior = posterior_dataset(self.bound, vectors, self.drawn_names + self.derived_names)
+        names = self.drawn_names + self.derived_names
+        posterior = posterior_dataset(self.bound, self.step, vectors, names)
         posterior = posterior.assign_coords(draw=np.arange(self.draws_shape[1])[kept])
         stats = {name: values[:, kept] for name, values in self.solution.sample_stats.items()}
         return tree(self.bound, self.step, self.options.method, posterior, stats)

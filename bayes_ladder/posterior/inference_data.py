@@ -31,16 +31,17 @@ def dataset(
     return xr.Dataset(arrays, {dim: _plain(labels) for dim, labels in coords.items()})
 
 
-def posterior_dataset(bound: Bound, draws: np.ndarray, names: list[str]) -> xr.Dataset:
-    """The user's variables and, if all are there, the joint model's other free ones.
+def posterior_dataset(
+    bound: Bound, stair: Stair, draws: np.ndarray, names: list[str]
+) -> xr.Dataset:
+    """The user's variables and the emitted model's other free ones.
 
     `draws` come in standard coordinates. To save memory, they leave in the user's.
     """
     leading, extra = ("chain", "draw"), {}
-    if bound.layout.spans.keys() <= set(names):
-        for name, axes, values in standard_variables(bound, draws):
-            coords = {dim: _plain(labels) for dim, labels in axes.items()}
-            extra[name] = xr.DataArray(values.copy(), coords, (*leading, *axes))
+    for name, axes, values in standard_variables(bound, stair, draws, names):
+        coords = {dim: _plain(labels) for dim, labels in axes.items()}
+        extra[name] = xr.DataArray(values.copy(), coords, (*leading, *axes))
     for chain in draws if bound.coordinates.blocks else ():
         chain[:] = bound.coordinates.typed(chain)
     return dataset(bound, draws, names, leading).assign(extra)

@@ -36,8 +36,7 @@ class Columns:
         return self._data(by, f"{key_name(by)}_index", self.frame.codes[by])
 
     def response(self, name: str, values: np.ndarray) -> Any:
-        # PyMC would wrap whole numbers round at 32 bits.
-        return self._data(name, f"{name}_observed", values.astype(float))
+        return self._data(name, f"{name}_observed", values)
 
     def __call__(self, expr: Expr) -> Any:
         return fold(expr, self._leaf, pt)

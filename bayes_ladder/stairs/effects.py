@@ -49,6 +49,8 @@ class _Piece:
     shape: tuple[int, ...]
     build: Callable[[Expr], Any]
     constant: Callable[[Any], Any]
+    #: The scale that the stretch follows, where that is not the prior's own.
+    scale: Any = None
 
     def log_density(self, value: Any) -> Any:
         if not self.prior.family.proper:
@@ -68,6 +70,7 @@ class _Piece:
             return -shift, pt.constant(1.0, dtype="float64")
         args, weight = pymc_form(self.prior, self.build)[1], self.constant(weight)
         location, scale = args[family.location or "mu"], args[family.scale or "sigma"]
+        scale = scale if self.scale is None else self.scale
         stretch = pt.exp((1 - weight) * pt.log(scale / self.constant(self.centring.spread)))
         return location - stretch * weight * (location + shift), stretch
 
@@ -86,7 +89,11 @@ class _Piece:
 
 
 class Effect:
-    """One variable. `priors` has its scalars' priors, each given those before it."""
+    """One variable. `priors` has its scalars' priors, each given those before it.
+
+    If they run backwards, `partials` has their block's partial correlations in that order. The
+    stretches stay those of the forward order, so that the Jacobian is the same in both.
+    """
 
     def __init__(
         self,
@@ -94,15 +101,17 @@ class Effect:
         variable: Variable,
         priors: dict[Element, Distribution],
         centrings: dict[Element, Centring],
+        partials: dict[Expr, Any],
     ) -> None:
         bound = emitted.bound
         self.emitted, self.variable, self.priors = emitted, variable, priors
-        self.parts = bound.layout.elements(variable)
+        self.parts, self.partials = bound.layout.elements(variable), partials
         self.centrings = {part: centrings.get(part, Centring()) for part in self.parts}
         self.shape = bound.layout.shape(variable.name)
         self.levels = self.shape[: bool(self.parts[0].by)]
         self._is_whole = all(
-            priors[part] == bound.priors[part] and self.centrings[part].shift is None
+            priors[part] == bound.priors[part] == bound.chained_priors[part]
+            and self.centrings[part].shift is None
             for part in self.parts
         )
 
@@ -146,10 +155,11 @@ class Effect:
     def _piece(self, at: int, known: dict[Any, Any]) -> _Piece:
         emitted, variable, part = self.emitted, self.variable, self.parts[at]
         if not self._is_whole:
-            build = emitted.builder(variable, 0, known)
-            return _Piece(
-                self.priors[part], self.centrings[part], self.levels, build, emitted.constant
-            )
+            prior, forward = self.priors[part], emitted.bound.chained_priors[part]
+            build, scale = emitted.builder(variable, 0, known | self.partials), None
+            if prior != forward:
+                scale = emitted.builder(variable, 0)(forward.usual["sigma"])
+            return _Piece(prior, self.centrings[part], self.levels, build, emitted.constant, scale)
         weight, spread = (
             np.stack(
                 [np.broadcast_to(getattr(x, key), self.levels) for x in self.centrings.values()], -1
@@ -191,13 +201,13 @@ class Effect:
         return (flat * self.emitted.constant(matrix)).sum(axis=-1).reshape(self.shape)
 
     def _typed(self, standard: Any) -> Any:
-        if self.variable.name not in self.emitted.bound.coordinates.moved:
+        if not self.emitted.is_typed(self.variable.name):
             return standard
         matrix, offset = self._mixing()
         return (self._times(standard, matrix) if len(matrix) > 1 else standard) + offset
 
     def standard(self, typed: Any) -> Any:
-        if self.variable.name not in self.emitted.bound.coordinates.moved:
+        if not self.emitted.is_typed(self.variable.name):
             return typed
         matrix, offset = self._mixing()
         own = typed - offset

@@ -34,7 +34,8 @@ class Emitted:
     variables by name, and `blocks` those that stand for several places of η.
 
     With `data`, every number from the table is a shared variable, and is listed there by name. In
-    a model that `is_public` the columns are `pm.Data`; otherwise they are folded into constants.
+    a model that `is_public`, the columns are `pm.Data` and coefficients and effects are the user's
+    own. Our solvers take the same density with constant columns, in standard coordinates.
     """
 
     bound: Bound
@@ -174,11 +175,14 @@ class Emitted:
         self.recipes[variable] = recipe
         return variable
 
+    def is_typed(self, name: str) -> bool:
+        """Whether a variable that standard coordinates move is declared in the user's."""
+        moved = self.is_public and name in self.bound.coordinates.moved
+        return moved and not is_standard_covariance(self.bound, name)
+
     def with_form(self, variable: Variable, form: Form) -> Any:
-        """A free variable under the user's name, unless it is a standard covariance."""
         layout, name = self.bound.layout, variable.name
-        is_standard = is_standard_covariance(self.bound, name)
-        label = self.name(variable) if is_standard else layout.names[name]
+        label = layout.names[name] if self.is_typed(name) else self.name(variable)
         self.free[name] = self.add_form(label, form, layout.shape(name), **self._shaped(name))
         return self.free[name]
 
@@ -187,7 +191,7 @@ class Emitted:
         bound, typed = self.bound, self.bound.coordinates.typed(vectors)
         found = {rv: vectors[..., places] for rv, places in self.blocks.items()}
         for name, rv in self.free.items():
-            source = vectors if is_standard_covariance(bound, name) else typed
+            source = typed if self.is_typed(name) else vectors
             found[rv] = bound.layout.array(name, source)
         return {rv: values for rv, values in found.items() if np.isfinite(values).all()}
 
@@ -246,7 +250,9 @@ class Emitted:
     def _observe_rows(self, item: Observed, frame: Frame) -> None:
         layout, y = self.bound.layout, frame.column(item.response)
         name, dims = layout.names[item], {}
-        y = y.astype(np.int64) if item.likelihood.family.discrete else y
+        # PyMC would wrap larger whole numbers round at 32 bits.
+        is_small = item.likelihood.family.discrete and np.abs(y).max(initial=0) < 2**31
+        y = y.astype(np.int64) if is_small else y
         if self.is_public:
             dims["dims"] = dim = layout.row_dimension(item)
             prefix = "" if frame is self.bound.frames[0] else f"{name}_"

@@ -29,8 +29,12 @@ class Sampled:
         self.emitted, self.bound, self.layout = emitted, emitted.bound, emitted.bound.layout
         self.pending, self.centrings = list(variables), centrings
         self.wisharts = root_wisharts(self.bound, measure=True)
-        # The user's intercept is the standard one less the slopes, so a moved block runs backwards.
-        self.blocks = [x for x in self.bound.coordinates.blocks if x.correlated and x.moved.any()]
+        # The user's intercept is the standard one less the slopes, so it must follow them. Our
+        # sampler keeps the standard order, in which the best-known effect leads: it mixes better.
+        self.blocks = [
+            x for x in self.bound.coordinates.blocks if x.correlated and emitted.is_public
+        ]
+        self.backward_partials: dict[Expr, Any] = {}
         self.priors = dict(self.bound.chained_priors)
         for block in self.blocks:
             assert block.correlated is not None
@@ -58,7 +62,7 @@ class Sampled:
         self.pending.remove(variable)
         emitted, name, parts = self.emitted, variable.name, self.layout.elements(variable)
         block = self.bound.coordinates.block_of(parts[0])
-        mixed = block.mixed_into(parts) if block else []
+        mixed = block.mixed_into(parts) if block and emitted.is_typed(name) else []
         shifts = (self.centrings[part].shift for part in parts if part in self.centrings)
         args = (arg for part in parts if part in self.priors for arg in self.priors[part].args)
         self._declare_used(*variable.parents, *args, *filter(None, shifts), *mixed)
@@ -68,10 +72,10 @@ class Sampled:
             emitted.tensors[name] = emitted.with_form(variable, linked_form(emitted, variable))
         elif (
             parts[0] in self.centrings
-            or (block and name in self.bound.coordinates.moved)
+            or emitted.is_typed(name)
             or any(self.priors.get(part) != self.bound.priors.get(part) for part in parts)
         ):
-            effect = Effect(emitted, variable, self.priors, self.centrings)
+            effect = Effect(emitted, variable, self.priors, self.centrings, self.backward_partials)
             emitted.tensors[name] = effect.standard(emitted.with_form(variable, effect.form()))
         else:
             emitted.with_prior(variable)
@@ -112,10 +116,10 @@ class Sampled:
         self._declare_used(*block.spreads, *partials)
         correlation = self.bound.spec.variables[partials[0].name]  # type: ignore[attr-defined]
         matrix = correlations.correlation_matrix(emitted.tensors[correlation.name], size)
-        if emitted.is_public and self._shear(block) < _MOST_SHEAR:
+        if self._shear(block) < _MOST_SHEAR:
             matrix = self._through_named(block, correlation)
         backwards = correlations.partial_correlations(matrix[::-1, ::-1], size)
-        emitted.tensors |= {part: backwards[at] for at, part in enumerate(partials)}
+        self.backward_partials |= {part: backwards[at] for at, part in enumerate(partials)}
 
     def _through_named(self, block: Block, correlation: Variable) -> Any:
         emitted, variables = self.emitted, self.bound.spec.variables

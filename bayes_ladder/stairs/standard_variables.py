@@ -1,7 +1,8 @@
-"""The joint model's free variables that are not the user's own, which `idata` must hold too.
+"""An emitted model's free variables that are not the user's own, which `idata` must hold too.
 
 The default prior of correlated effects is stated in standard coordinates, and does not split into
 one for each of the user's spreads and correlations. Those are Deterministics of these.
+On stairs 1 and 2, the model has coefficients and effects in standard coordinates too.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from bayes_ladder.density.covariances import root_wisharts
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.layout import Layout
+from bayes_ladder.stairs.record import Stair
 
 Axes = dict[str, list[str]]
 
@@ -28,9 +30,15 @@ def standard_name(layout: Layout, name: str) -> str:
     return layout.spare_name(f"{layout.names[name]}_standard")
 
 
-def standard_variables(bound: Bound, vectors: np.ndarray) -> Iterator[tuple[str, Axes, np.ndarray]]:
+def standard_variables(
+    bound: Bound, stair: Stair, vectors: np.ndarray, drawn: list[str]
+) -> Iterator[tuple[str, Axes, np.ndarray]]:
     """Each one's name, axes and values, from flat vectors in standard coordinates."""
     layout, joint = bound.layout, set()
+    if stair.maximises_theta or not layout.spans.keys() <= set(drawn):
+        for name in (name for name in drawn if name in bound.coordinates.moved):
+            yield standard_name(layout, name), layout.axes(name), layout.array(name, vectors)
+        return
     for name, prior in root_wisharts(bound, measure=True).items():
         places = prior.places.all
         joint |= {layout.eta[place].name for place in places}

@@ -60,11 +60,13 @@ def coordinates(model, values):
         return pm.initial_point.make_initial_point_fn(model=model, overrides=given)(0)
 
 
-@pytest.mark.parametrize("case", SPECS)
-def test_the_joint_model_is_the_declared_one(case):
+@pytest.mark.parametrize(
+    ("case", "public"), [*((case, False) for case in SPECS), ("a calendar year", True)]
+)
+def test_the_joint_model_is_the_declared_one(case, public):
     """Its density, less the log Jacobian of the change of variables, is prior times likelihood."""
     problem = problem_of(case)
-    emitted, layout = problem.emit(BAYES, None), problem.bound.layout
+    emitted, layout = problem.emit(BAYES, None, public=public), problem.bound.layout
     model, vector = emitted.model, problem.pilot.vectors[1]
     point = coordinates(model, {rv.name: x for rv, x in emitted.values(vector).items()})
     (output,) = model.replace_rvs_by_values([emitted.vector()])
@@ -83,7 +85,9 @@ def test_the_joint_model_is_the_declared_one(case):
     declared += HyperPrior(problem.bound, layout.eta, as_partials=True)(vector[: layout.n_eta])[0]
     sampled = model.compile_logp(**QUICK)(point)
     assert sampled - np.linalg.slogdet(jacobian)[1] == pytest.approx(declared, abs=1e-4)
-    assert problem.model(BAYES, None).compile_logp(**QUICK)(point) == pytest.approx(sampled, 1e-8)
+    users = problem.emit(BAYES, None, public=True)
+    point = coordinates(users.model, {rv.name: x for rv, x in users.values(vector).items()})
+    assert users.model.compile_logp(**QUICK)(point) == pytest.approx(sampled, 1e-8)
 
 
 @pytest.mark.parametrize("case", SPECS)
@@ -162,6 +166,11 @@ def test_pymc_predicts_and_scores_with_our_draws(sleep):
     prior = pm.stats.compute_log_prior(fit.idata, model=model, extend_inferencedata=False, **QUIET)
     assert set(prior.data_vars) == {rv.name for rv in model.free_RVs}
     assert np.isfinite(prior.to_dataarray()).all()
+
+
+def test_stair_two_predicts_with_its_own_model(data):
+    fit = bl.fit(SLOPES, data("sleepstudy"), 2, seed=1, draws=100, chains=2)
+    assert predicted(fit, fit.model).std(axis=0).mean() == pytest.approx(28, abs=2)
 
 
 def test_set_data_takes_new_rows(sleep):
