@@ -22,7 +22,7 @@ from bayes_ladder.posterior.inference_data import (
     with_storable_labels,
 )
 from bayes_ladder.posterior.pointwise import log_likelihoods
-from bayes_ladder.stairs.record import is_whole
+from bayes_ladder.stairs.record import BAYES, is_whole
 
 
 def predictive(
@@ -128,7 +128,7 @@ def _prior_groups(
 ) -> dict[str, xr.Dataset]:
     vectors = draw_vectors(bound, list(bound.spec.variables.values()), {}, count, rng)[None]
     responses = _responses(bound, frames, vectors, rng)
-    prior = posterior_dataset(bound, vectors, list(bound.layout.named))
+    prior = posterior_dataset(bound, BAYES, vectors, list(bound.layout.named))
     return {
         "prior": with_storable_labels(prior).assign_attrs(sample_dims=list(LEADING)),
         "prior_predictive": responses,

@@ -170,7 +170,8 @@ def test_pymc_predicts_and_scores_with_our_draws(sleep):
 
 def test_stair_two_predicts_with_its_own_model(data):
     fit = bl.fit(SLOPES, data("sleepstudy"), 2, seed=1, draws=100, chains=2)
-    assert predicted(fit, fit.model).std(axis=0).mean() == pytest.approx(28, abs=2)
+    ours = bl.predictive(fit)["posterior_predictive"]["Reaction"].std(("chain", "draw")).mean()
+    assert predicted(fit, fit.model).std(axis=0).mean() == pytest.approx(float(ours), rel=0.03)
 
 
 def test_set_data_takes_new_rows(sleep):
