@@ -21,6 +21,8 @@ _LONGEST_LOG_STEP = 2.5
 _SETTLED = 1e-5
 # So many successive steps of this length, all one way, suggest a maximum at the edge.
 _DRIFT_STEPS, _DRIFT_LENGTH = 4, 0.15
+# A slope at an edge that is no rounding: a density that vanishes there has one of ½ or more.
+_INWARD_SLOPE = 0.25
 
 
 @dataclass
@@ -222,12 +224,18 @@ class Search:
         return float((self.ceiling if side > 0 else self.floor)[index])
 
     def _try_edge(self, index: int, side: int) -> bool:
-        """Pin a coordinate at an edge if the function is as high there."""
-        left_from = self.x[index]
-        moved = self.move(self._with(index, self._edge(index, side)), self.noise)
-        if moved:
-            self._pin(index, side, left_from)
-        return moved
+        """Pin a coordinate at an edge if the function is as high there, and does not rise inwards.
+
+        From a very poor start even a poor edge is higher, with the peak somewhere in between.
+        """
+        x, value, gradient = self.x, self.value, self.gradient
+        if not self.move(self._with(index, self._edge(index, side)), self.noise):
+            return False
+        if side * self.gradient[index] < -_INWARD_SLOPE:
+            self.x, self.value, self.gradient = x, value, gradient
+            return False
+        self._pin(index, side, x[index])
+        return True
 
     def _pin_arrivals(self, before: np.ndarray) -> None:
         at_edge = self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))

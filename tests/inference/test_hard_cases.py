@@ -308,3 +308,24 @@ def test_epoch_seconds_as_a_covariate(stair, family):
         assert fit.groups()[NUMBERS].to_numpy() == approx(
             base.groups()[NUMBERS].to_numpy(), rel=5e-3
         )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_start_far_out_in_the_priors_tail_does_not_end_on_the_opposite_edge(seed):
+    """Counts with too little dispersion put the start at a shape of about a million."""
+    from scipy import optimize, stats
+
+    exposure = np.abs(np.random.default_rng(seed).normal(1.5, 0.7, 120)) + 0.1
+    table = pd.DataFrame({"g": np.arange(120) % 20, "y": (exposure - 0.1).round(), "e": exposure})
+    shape, rate = bl.Hyper("a", bl.HalfNormal(5)), bl.Hyper("b", bl.HalfNormal(5))
+    theta = bl.Param("r", bl.Gamma(shape, rate), by="g")
+    fit = bl.fit(bl.Spec(bl.Observed("y", bl.Poisson(theta * bl.col("e")))), table, 4)
+    sums = table.groupby("g").sum()
+
+    def loss(x):
+        evidence = stats.nbinom.logpmf(sums.y, x[0], x[1] / (x[1] + sums.e)).sum()
+        return (x**2).sum() / 50 - evidence
+
+    expected = optimize.minimize(loss, [5.0, 5.0], bounds=[(0.1, 50)] * 2, tol=1e-12).x
+    assert fit.status == "converged"
+    assert [float(fit.point["a"]), float(fit.point["b"])] == pytest.approx(expected, rel=1e-3)
