@@ -26,14 +26,15 @@ class Columns:
 
     def _data(self, key: Any, wanted: str, values: np.ndarray) -> Any:
         if key not in self._made:
-            name = self.layout.spare_name(self.prefix + wanted)
+            # PyMC refuses a slash or a leading colon, and reads "::" as a nested model.
+            name = self.layout.spare_name(wanted.replace("/", "_").replace("::", ":_").lstrip(":"))
             while name in self.model.named_vars:
                 name += "_"
             self._made[key] = pm.Data(name, np.array(values), dims=self.dim, model=self.model)
         return self._made[key]
 
     def index(self, by: By) -> Any:
-        return self._data(by, f"{key_name(by)}_index", self.frame.codes[by])
+        return self._data(by, f"{self.prefix}{key_name(by)}_index", self.frame.codes[by])
 
     def response(self, name: str, values: np.ndarray) -> Any:
         return self._data(name, f"{name}_observed", values)
@@ -47,10 +48,11 @@ class Columns:
             return self(total(Const(w) * x for w, x in zip(weights, expr.basis.columns) if w))
         if isinstance(expr, Is) and expr.column in self.frame.table.labels:
             codes = category_codes(self.frame.table.labels[expr.column], expr, self.frame.table)
-            data = self._data((expr.column, expr.levels), f"{expr.column}_category", codes)
+            name = f"{self.prefix}{expr.column}_category"
+            data = self._data((expr.column, expr.levels), name, codes)
             return pt.eq(data, expr.levels.index(expr.level)).astype("float64")
         if isinstance(expr, Col | Is | Lookup) or (content(expr) and not expr.children):
-            name = expr.name if isinstance(expr, Col) else str(expr)
+            name = self.prefix + (expr.name if isinstance(expr, Col) else str(expr))
             return self._data(expr, f"{name}_data", self.frame.column(expr).astype(float))
         return None
 

@@ -264,6 +264,8 @@ class Emitted:
             build = Tensors(frame, self.tensors, None, self.constant)
             y = y if self.data is None else self.constant(y)
         family, args = pymc_form(item.likelihood, _by_row(build))
+        if (trials := item.likelihood.family.trials) and isinstance(family, type):
+            args[trials] = pt.round(args[trials]).astype("int64")  # NumPy draws with no floats
         family(name, **args, observed=y, **dims)
 
     def integrate(self, route: Route) -> None:

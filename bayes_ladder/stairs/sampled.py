@@ -18,6 +18,13 @@ from bayes_ladder.stairs.standard_variables import block_axis, block_name
 
 # Past this, the user's correlations are too near ±1 to give the standard ones back to 8 digits.
 _MOST_SHEAR = 1e4
+# `pm.do` may make a covariance singular, as with a spread of 0, and each effect's prior divides by
+# what the others leave of it. These keep it just regular.
+_LEAST_SPREAD, _LEAST_SLACK = 1e-60, 1e-14
+
+
+def _regular(covariance: Any, size: int) -> Any:
+    return covariance * (1 + _LEAST_SLACK * np.eye(size))
 
 
 class Sampled:
@@ -105,8 +112,9 @@ class Sampled:
     def _name_covariance(self, name: str, places: np.ndarray) -> None:
         names = dict.fromkeys(self.layout.eta[place].name for place in places)
         named = {x: self.emitted.name_typed(self.bound.spec.variables[x]) for x in names}
-        named[name] = correlations.partial_correlations(named[name], self.layout.shape(name)[0])
-        self.emitted.tensors |= named
+        matrix, size = named.pop(name), self.layout.shape(name)[0]
+        self.emitted.tensors |= {x: pt.maximum(named[x], _LEAST_SPREAD) for x in named}
+        self.emitted.tensors[name] = correlations.partial_correlations(_regular(matrix, size), size)
 
     def _standard_covariance(self, block: Block) -> None:
         """Name the user's spreads and correlations, and give the effects the covariance that these
@@ -128,8 +136,9 @@ class Sampled:
         names = [x.name for x in spreads if x.name in moved or correlation.name in self.wisharts]
         named = {name: emitted.name_typed(variables[name]) for name in dict.fromkeys(names)}
         typed = pt.stack(list(map(emitted.builder(correlation, 0, named), block.spreads)))
-        unmixed = np.linalg.inv(block.mixing) * typed
+        unmixed = np.linalg.inv(block.mixing) * pt.maximum(typed, _LEAST_SPREAD)
         covariance = pt.dot(pt.dot(unmixed, emitted.name_typed(correlation)), unmixed.T)
+        covariance = _regular(covariance, len(block.members))
         standard = pt.sqrt(pt.diagonal(covariance))
         for name in named:
             own = [block.spreads.index(part) for part in self.layout.elements(variables[name])]

@@ -208,3 +208,39 @@ def test_counts_beyond_32_bits_reach_the_model_whole():
     table = pd.DataFrame({"g": range(4), "k": [3 * 10**9, 2, 5, 7], "n": 10**10})
     model = bl.build(bl.beta_binomial("k", "n", "g"), table, 5)
     assert model["k_observed"].get_value().tolist() == table.k.tolist()
+
+
+@pytest.mark.parametrize("stair", [2, 5])
+@pytest.mark.parametrize("trials", [bl.col("k") + 2, 40])
+@pytest.mark.parametrize("inflated", [False, True])
+def test_pymc_draws_successes_in_trials(stair, trials, inflated):
+    p = bl.Param("p", bl.Beta(2, 2), by="g")
+    likelihood = bl.ZeroInflatedBinomial(0.8, trials, p) if inflated else bl.Binomial(trials, p)
+    model = bl.build(bl.Spec(bl.Observed("k", likelihood)), TABLE, stair)
+    draws = pm.draw(pm.do(model, {"p": np.ones(6)})["k"], 20, random_seed=1, **QUICK)
+    assert (draws.max(axis=0) == (40 if isinstance(trials, int) else TABLE.k + 2)).all()
+
+
+def test_any_column_name_becomes_data():
+    table = TABLE.rename(columns={"x": "km/h", "g": "a/b", "f": ":f"})
+    model = bl.build(bl.formula("y ~ `km/h` + `:f` + (1 | `a/b`)"), table, 5)
+    assert {"km_h_data", "a_b_index", "f_category"} <= set(model.named_vars)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_ladder.LadderWarning")
+def test_a_later_response_prefixes_its_columns_but_not_itself():
+    mean = bl.Hyper("slope", bl.Normal(0, 1)) * bl.col("x")
+    spec = bl.Spec(*(bl.Observed(name, bl.Normal(mean, 1)) for name in "yk"))
+    model = bl.build(spec, TABLE.assign(k=TABLE.k.where(TABLE.g > 0)), 5)
+    assert {x.name for x in model.data_vars} == {"y_observed", "x_data", "k_observed", "k_x_data"}
+
+
+@pytest.mark.parametrize(
+    "spreads", [(2, 0, 0), (0, 1, 0), (0, 1, 3), (0, 0, 3), (2, 0, 3), (0, 0, 0)]
+)
+def test_do_can_switch_off_correlated_effects(spreads):
+    names = ["1|g", "x|g", "k|g"]
+    model = bl.build(bl.formula("y ~ x + k + (x + k | g)"), TABLE, 5)
+    fixed = pm.do(model, {f"{name}_sigma": float(x) for name, x in zip(names, spreads)})
+    effects = pm.draw([fixed[name] for name in names], 100, random_seed=1, **QUICK)
+    assert [x.std() for x in effects] == pytest.approx(spreads, rel=0.1, abs=1e-5)
