@@ -91,7 +91,8 @@ def _multiplied(
                 }
     widths: Counter[Expr | None] = Counter()
     for param in spec.params:
-        widths[param.correlation] += len(shapes.get(param.name, [[0]])[0])
+        lengths = map(len, shapes[param.name]) if param.name in shapes else param.lengths
+        widths[param.correlation] += math.prod(lengths)
 
     def reshape(variable: Any) -> Expr:
         variable = replace(variable, shape=shapes.get(variable.name, variable.shape))
