@@ -1,5 +1,6 @@
 """Check that a spec and its table have the density of the model that they were read from."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,17 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayes_ladder.bridge.cells import Source, Unreadable
+from bayes_ladder.bridge.covariances import Covariance
 from bayes_ladder.bridge.deterministics import Named
 from bayes_ladder.bridge.groupings import Grouping, Groupings
 from bayes_ladder.bridge.sites import Site, reading
+from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.internals.pymc import compile_graph, initial_point_fn, stabilised
 from bayes_ladder.internals.pytensor import interpreted
+from bayes_ladder.latents.correlated import partial_correlations
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import Values
 from bayes_ladder.spec.algebra import fold, is_linear, scalars
@@ -34,13 +38,21 @@ def check_agreement(
     """Variable by variable, so that a refusal can name the one that differs."""
     free = [site for site in sites if not site.is_observed]
     tensors = [site.tensor for site in free] + [item.tensor for item in named]
-    values, densities = _at_random_points(model, sites, tensors)
+    matrices = [x.covariance.tensors()[1] for x in free if x.covariance and x.is_correlated]
+    values, densities = _at_random_points(model, sites, tensors + matrices)
     kept = {x.name: _kept(x.source, groupings.found[x.source], groupings, bound) for x in free}
     vectors = np.empty((POINTS, bound.layout.size))
     for name, positions in kept.items():
         vectors[:, bound.layout.spans[name]] = values[name][:, positions]
+    for name in (matrix.name for matrix in matrices):
+        size = math.isqrt(values[name].shape[1])
+        factors = np.linalg.cholesky(values[name].reshape(POINTS, size, size))
+        vectors[:, bound.layout.spans[name]] = partial_correlations(factors)
     for site in sites:
-        theirs = densities[site.name][:, kept.get(site.name, slice(None))]
+        terms = kept.get(site.name, slice(None))
+        if site.terms is not None:
+            terms = np.unique(site.terms.ravel()[terms])
+        theirs = densities[site.name][:, terms]
         gap = np.abs(_log_density(site, bound, vectors) - theirs.sum(axis=1))
         if not (gap <= _TOLERANCE * (1 + np.abs(theirs)).sum(axis=1)).all():
             with reading(site.name):
@@ -113,10 +125,40 @@ def _log_density(site: Site, bound: Bound, vectors: np.ndarray) -> np.ndarray:
         parts = bound.layout.elements(bound.spec.variables[site.name])
         values = Values(bound, vectors, bound.level_frame(parts[0].by))
         terms = [_term(bound.priors[part], part, values) for part in parts]
-        if site.tensor is not site.rv:
+        if site.covariance and site.is_correlated:
+            terms = [pt.as_tensor(_correlated(site, site.covariance, bound, vectors, values))]
+        elif site.covariance:
+            terms += [pt.as_tensor(_of_factor(site.covariance, bound, vectors)[:, None])]
+        elif site.tensor is not site.rv:
             terms += [pt.log(values.full(bound.priors[part].usual["sigma"])) for part in parts]
     with np.errstate(all="ignore"):
         return np.sum([term.sum(axis=1) for term in interpreted([], terms)()], axis=0)
+
+
+def _correlated(
+    site: Site, covariance: Covariance, bound: Bound, vectors: np.ndarray, values: Values
+) -> np.ndarray:
+    """The log density of each group's effects, or of the standard scores that make them."""
+    parts = bound.layout.elements(bound.spec.variables[site.name])
+    effects, means, spreads = (
+        np.stack([values.full(x) for x in exprs], axis=1)
+        for exprs in (parts, *zip(*(bound.priors[part].args for part in parts)))
+    )
+    factor = np.linalg.cholesky(bound.layout.array(covariance.correlation.name, vectors))
+    terms = -(np.linalg.solve(factor, (effects - means) / spreads) ** 2 + np.log(2 * np.pi)) / 2
+    if site.tensor is site.rv:
+        terms -= np.log(spreads * np.diagonal(factor, axis1=1, axis2=2)[..., None])
+    return terms.sum(axis=1)
+
+
+def _of_factor(covariance: Covariance, bound: Bound, vectors: np.ndarray) -> np.ndarray:
+    """What turns the spreads' log density into the Cholesky factor's: the LKJ and a Jacobian."""
+    name, place = covariance.correlation.name, np.arange(covariance.size)
+    exponents, constant = lkj_terms(covariance.correlation.prior, covariance.size, False)
+    lkj = (exponents * np.log1p(-(bound.layout.held(name, vectors) ** 2))).sum(axis=1) + constant
+    diagonal = np.diagonal(np.linalg.cholesky(bound.layout.array(name, vectors)), axis1=1, axis2=2)
+    spreads = bound.layout.array(str(covariance.spreads.name), vectors)
+    return lkj + np.log(diagonal) @ (covariance.size - place) - np.log(spreads) @ place
 
 
 def _term(used: Distribution, value: Expr, values: Values) -> Any:

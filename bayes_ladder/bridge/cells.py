@@ -22,12 +22,16 @@ class Unreadable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A random variable, or with `values` an array of data, which may have no name."""
+    """A random variable, or with `values` an array of data, which may have no name.
+
+    `dims` are for one that takes the place of a variable, and count if it has none in the model.
+    """
 
     name: str | None
     shape: tuple[int, ...]
     values: np.ndarray | None = None
     is_positive: bool = False
+    dims: tuple[str | None, ...] = ()
 
     def whole(self) -> "Cells":
         return Cells(self.shape, pick(self, positions_in(self.shape)))

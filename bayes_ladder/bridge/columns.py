@@ -43,7 +43,7 @@ class Columns:
         self._taken = {rv.name.casefold() for rv in model.basic_RVs + model.deterministics}
 
     def axis(self, source: Source, place: int) -> Axis:
-        dims, length = self.model.named_vars_to_dims.get(source.name), source.shape[place]
+        dims, length = dims_of(self.model, source), source.shape[place]
         dim = dims[place] if dims else None
         if (dim, length) not in self._axes:
             self._axes[dim, length] = Axis(dim, _labels(self.model.coords.get(dim), length))
@@ -100,6 +100,10 @@ class Columns:
     def table(self, names: Iterable[str]) -> pd.DataFrame:
         wanted = set(names)
         return pd.DataFrame({c.name: _stored(c) for c in self.all if c.name in wanted})
+
+
+def dims_of(model: Any, source: Source) -> tuple[str | None, ...]:
+    return tuple(model.named_vars_to_dims.get(source.name) or source.dims)
 
 
 def _labels(coords: Any, length: int) -> pd.Index:

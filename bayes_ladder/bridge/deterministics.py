@@ -32,9 +32,11 @@ def deterministics(
     One with a value for each row is in neither list, since `predict` gives such values.
     """
     by_row = {site.source.shape for site in sites if site.is_observed} - {()}
-    taken = {site.tensor for site in sites}
+    taken = {site.name for site in sites}
+    taken |= {site.covariance.correlation.name for site in sites if site.covariance}
+    taken |= {site.name.removesuffix("_observed") for site in sites if site.is_observed}
     found, left_out = [], []
-    for tensor in (x for x in reader.model.deterministics if x not in taken):
+    for tensor in (x for x in reader.model.deterministics if x.name not in taken):
         try:
             cells = reader.graphs.cells(tensor)
             grouping = _grouping(cells, translation)

@@ -39,7 +39,9 @@ def from_pymc(model: Any, params: str | Iterable[str] | None = None) -> tuple[Sp
         table = translation.columns.table(name for need in needs for name in need.names)
         check_agreement(model, sites, named, translation.groupings, bind(spec, table, quiet=True))
     read = {site.rv for site in sites}
-    if unused := [rv.name for rv in model.free_RVs if rv not in read]:
+    # PyMC splits a response with gaps in two, and the missing part tells a fit nothing.
+    gaps = {rv.name.removesuffix("_observed") + "_unobserved" for rv in model.observed_RVs}
+    if unused := [rv.name for rv in model.free_RVs if rv not in read and rv.name not in gaps]:
         warn(f"No observed variable depends on {listed(unused)}, which the spec leaves out.")
     if left_out:
         warn(f"The spec does not report {listed(left_out)}, which changes no fit.")

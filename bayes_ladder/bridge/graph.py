@@ -47,6 +47,9 @@ _ELEMENTWISE: dict[str, Callable[..., Expr]] = {
     "Sign": _sign,
     "Erf": functools.partial(apply, pt.erf),
     "Erfc": functools.partial(apply, pt.erfc),
+    "Maximum": functools.partial(apply, pt.maximum),
+    "Minimum": functools.partial(apply, pt.minimum),
+    "Clip": lambda x, lower, upper: apply(pt.minimum, apply(pt.maximum, x, lower), upper),
     "Identity": lambda x: x,
     "Second": lambda _, x: x,
 }
@@ -56,6 +59,7 @@ _MOVES = (
     "SpecifyShape", "Repeat", "JoinDims", "SplitDims",
 )  # fmt: skip
 _JOINS = ("Join", "MakeVector")
+_WRITES = ("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 _COPIES = ("ViewOp", "DeepCopyOp", "TypeCastingOp", "Assert", "CheckAndRaise")
 _SHAPES = ("Shape", "Shape_i")
 
@@ -73,6 +77,9 @@ class Graphs:
         if tensor not in self._cells:
             self._cells[tensor] = self.named(tensor) or self.inside(tensor)
         return self._cells[tensor]
+
+    def assume(self, tensor: Any, value: np.ndarray) -> None:
+        self._values[tensor], self._is_known[tensor] = value, True
 
     def is_known(self, tensor: Any) -> bool:
         if tensor not in self._is_known:
@@ -117,6 +124,8 @@ class Graphs:
             return self._moved(node)
         if name in _JOINS:
             return self._joined(node)
+        if name in _WRITES and node.op.set_instead_of_inc:
+            return self._overwritten(node)
         if name == "Sum":
             return _summed(self.cells(node.inputs[0]), node.op.axis)
         if name == "Dot":
@@ -156,14 +165,23 @@ class Graphs:
         rank = node.outputs[0].ndim if op_name(node.op) == "Join" else 0
         settings = [self.value(x) for x in node.inputs if x.ndim != rank]
         parts = [self.cells(x) for x in node.inputs[len(settings) :]]
-        starts = np.cumsum([0, *(math.prod(part.shape) for part in parts)])
-        values = [np.asarray(positions_in(part.shape) + at) for part, at in zip(parts, starts)]
-        where = run_node(node, settings + values, range(len(settings), len(node.inputs)))[0]
-        masks = [(start <= where) & (where < end) for start, end in itertools.pairwise(starts)]
-        return _chosen([
-            (mask, part.taken(np.where(mask, where - start, 0)))
-            for mask, part, start in zip(masks, parts, starts)
-        ])  # fmt: skip
+        return _gathered(node, settings, parts, [])
+
+    def _overwritten(self, node: Any) -> Cells:
+        parts = [self.cells(x) for x in node.inputs[:2]]
+        return _gathered(node, [], parts, [self.value(x) for x in node.inputs[2:]])
+
+
+def _gathered(node: Any, before: list[Any], parts: list[Cells], after: list[Any]) -> Cells:
+    """The result of an operation that takes each cell from one of `parts`, among its inputs."""
+    starts = np.cumsum([0, *(math.prod(part.shape) for part in parts)])
+    values = [np.asarray(positions_in(part.shape) + at) for part, at in zip(parts, starts)]
+    where = run_node(node, before + values + after, range(len(before), len(before + values)))[0]
+    masks = [(start <= where) & (where < end) for start, end in itertools.pairwise(starts)]
+    return _chosen([
+        (mask, part.taken(np.where(mask, where - start, 0)))
+        for mask, part, start in zip(masks, parts, starts)
+    ])  # fmt: skip
 
 
 def _is_widening(node: Any) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -28,6 +29,7 @@ class Translation:
         self.columns = self.groupings.columns
         self.variables: dict[Source, Variable] = {}
         self.observed: list[Observed] = []
+        self._pooled = _pooled(sites)
         for site in sites:
             with reading(site.name):
                 if site.is_observed:
@@ -46,6 +48,10 @@ class Translation:
         axes = [self.columns.axis(site.source, k) for k in inner]
         is_labelled = all(axis.name for axis in axes)
         shape = [tuple(map(str, a.labels)) if is_labelled else len(a.labels) for a in axes]
+        if site.covariance and site.is_correlated:
+            if [len(axis.labels) for axis in axes] != [site.covariance.size] or not grouping.by:
+                raise Unreadable("has correlated effects that are not read at each row's own group")
+            return Param(site.name, prior, grouping.by, shape, site.covariance.correlation)
         if self._is_param(site, prior):
             return Param(site.name, prior, grouping.by, shape)
         return Hyper(site.name, prior, shape=shape)
@@ -54,7 +60,7 @@ class Translation:
         if self.params is not None:
             return site.name in self.params
         is_child = any(isinstance(parent, Param) for parent in variables_in(*prior.args))
-        return is_child or site.source in self.groupings.indexed
+        return is_child or site.source in self.groupings.indexed | self._pooled
 
     def _distribution(self, site: Site) -> Distribution:
         place, shape = self.groupings.place(site), site.source.shape
@@ -91,6 +97,16 @@ class Translation:
         index = tuple(int(codes[0]) for codes in use.index if len(codes) == 1)
         assert isinstance(variable, Param)
         return element_of(variable.at([c.name for c in columns]), variable.lengths, index)
+
+
+def _pooled(sites: list[Site]) -> set[Source]:
+    """Values in a likelihood that share a learnt prior: effects, though no row indexes them."""
+    direct = {source for site in sites if site.is_observed for source in site.parents}
+    effects = [site for site in sites if site.source in direct and site.parents]
+    counts: Counter[Source] = Counter()
+    for site in effects:
+        counts.update(dict.fromkeys(site.parents, math.prod(site.source.shape)))
+    return {site.source for site in effects if any(counts[x] > 1 for x in site.parents)}
 
 
 def written(

@@ -238,6 +238,35 @@ def test_observed_variables_of_different_lengths():
         same_evidence(model, bl.formula("y ~ (1 | g)"), {"y": Y, "g": COUNTY}, "quadrature")
 
 
+def test_effects_behind_a_matrix_of_indicators_are_params():
+    with pm.Model() as model:
+        level = pm.Normal("level", pm.Normal("mu"), pm.HalfNormal("tau"), shape=20)
+        pm.Normal("y", pt.dot(np.eye(20)[COUNTY], level), pm.HalfNormal("sigma"), observed=Y)
+    same_evidence(model, bl.formula("y ~ (1 | g)"), {"y": Y, "g": COUNTY}, "gaussian")
+
+
+def test_effects_made_in_a_loop_are_params():
+    with pm.Model() as model:
+        mu, sigma = pm.Normal("mu"), pm.HalfNormal("sigma", pm.HalfNormal("scale"))
+        for name, y in zip("abc", Y.reshape(3, -1)):
+            pm.Normal(f"y_{name}", pm.Normal(name, mu), sigma, observed=y)
+    assert names(bl.from_pymc(model)[0].params) == set("abc")
+
+
+def test_a_deterministic_without_dims_has_the_labels_of_its_scores():
+    with pm.Model(coords={"county": COUNTIES}) as model:
+        level = pm.Deterministic("level", pm.HalfNormal("tau") * pm.Normal("z", dims="county"))
+        pm.Normal("y", level[COUNTY], 1, observed=Y)
+    assert list(bl.from_pymc(model)[1]["county"]) == [COUNTIES[k] for k in COUNTY]
+
+
+@pytest.mark.filterwarnings("error::bayes_ladder.LadderWarning", "ignore:Data in y contains")
+def test_missing_responses_are_left_out_quietly():
+    y = np.where(X > 1, np.nan, Y)
+    spec, table = bl.from_pymc(model_with(lambda m, s: pm.Normal("y", m, s, observed=y)))
+    np.testing.assert_array_equal(table[spec.observed[0].name], Y[X <= 1])
+
+
 COUNTS, SIZES = np.abs(Y).round(), np.abs(Y) + 0.1
 LIKELIHOODS = {
     "negative binomial": lambda m, s: pm.NegativeBinomial("y", pt.exp(m), s, observed=COUNTS),
@@ -253,6 +282,10 @@ LIKELIHOODS = {
     "truncated": lambda m, s: pm.TruncatedNormal("y", m, s, lower=0, observed=SIZES),
     "switch": lambda m, s: pm.Normal("y", pt.switch(X > 0, m, s), 1, observed=Y),
     "baseline": lambda m, s: pm.Normal("y", m + pt.stack([0, s])[COUNTY % 2], 1, observed=Y),
+    "set": lambda m, s: pm.Normal("y", m + pt.zeros(3)[1:].set(s)[COUNTY % 3], 1, observed=Y),
+    "set by index": lambda m, s: pm.Normal("y", m[np.flatnonzero(X > 0)].set(s), 1, observed=Y),
+    "hinge": lambda m, s: pm.Normal("y", m + pt.maximum(X - s, 0), 1, observed=Y),
+    "clipped": lambda m, s: pm.Bernoulli("y", pt.clip(pt.sigmoid(m / s), 0.3, 0.6), observed=Y > 0),
     "joined": lambda m, s: pm.Normal("y", pt.concatenate([m[:70], s * m[70:]]), 1, observed=Y),
     "cells": lambda m, s: pm.Normal(
         "y", m + pm.Normal("c", 0, s, shape=(4, 3))[COUNTY % 4, COUNTY % 3], 1, observed=Y
