@@ -5,8 +5,10 @@ Each density depends on Σ only through the singular values s of A F, where A pu
 natural units, so a rotation of the effects leaves it alone.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,6 +107,14 @@ class SpectralDensity(ABC):
         return float(self.log_density(spreads, partials, s))
 
 
+def pair_trace(first: Any, second: Any, cosine: Any) -> Any:
+    """s₁ + s₂ for two effects with these spreads, where `cosine` is √(1 − ρ²).
+
+    Its square is s₁² + s₂² + 2 s₁ s₂, or tr Σ + 2 √det Σ.
+    """
+    return (first * first + second * second + 2 * first * second * cosine) ** 0.5
+
+
 class RootWishart(SpectralDensity):
     """The default prior. S, the symmetric square root of A Σ A, has the Wishart density
 
@@ -138,6 +148,30 @@ class RootWishart(SpectralDensity):
         inverses = 1 / np.add.outer(s, s)
         np.fill_diagonal(inverses, 0.0)
         return -self.rate - inverses.sum(axis=1)
+
+    def add(self, eta: np.ndarray, gradient: np.ndarray) -> float:
+        """Two effects need only s₁ + s₂. A sampler would spend half its time on their SVD."""
+        if self.size > 2:
+            return super().add(eta, gradient)
+        places, (rate, other_rate) = self._pair
+        first, second, partial = eta[places].tolist()
+        slack = (1 - partial) * (1 + partial)
+        if not (slack > 0 and min(first, second) > 0 and max(first, second) < 1e100):
+            return super().add(eta, gradient)
+        a, b, cosine = rate * first, other_rate * second, math.sqrt(slack)
+        trace, exponent = pair_trace(a, b, cosine), float(self.exponents[0])
+        pull = -(self.rate + self.measure / trace) / trace
+        gradient[places] += (
+            (pull * a * (a + b * cosine) + self.power) / first,
+            (pull * b * (b + a * cosine) + self.power) / second,
+            -partial * (pull * a * b / cosine + 2 * exponent / slack),
+        )
+        plain = self.power * (math.log(first) + math.log(second)) + exponent * math.log(slack)
+        return self.constant + plain - self.rate * trace - self.measure * math.log(trace)
+
+    @cached_property
+    def _pair(self) -> tuple[np.ndarray, list[float]]:
+        return self.places.all, np.diag(self.units).tolist()
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Spreads and then partial correlations, by draw. A Wishart is a sum of outer products."""

@@ -31,6 +31,14 @@ class Block:
         """Which members differ from their standard coordinate."""
         return np.count_nonzero(self.mixing, axis=1) > 1
 
+    @property
+    def covariance(self) -> list[Expr]:
+        return [*self.spreads, *self.correlated.partials] if self.correlated else []
+
+    @property
+    def scalars(self) -> list[Expr]:
+        return [*self.members, *self.covariance]
+
     def mixed_into(self, parts: list[Element]) -> list[Element]:
         """The other members that the user's values of these depend on."""
         used = self.mixing[[self.members.index(part) for part in parts]].any(axis=0)
@@ -71,6 +79,10 @@ class Coordinates:
     def block_of(self, part: Element) -> Block | None:
         """The block of a coefficient or an effect."""
         return next((block for block in self.blocks if part in block.members), None)
+
+    def home_of(self, part: Element) -> Block | None:
+        """The block that a coefficient, an effect, a spread or a correlation belongs to."""
+        return next((block for block in self.blocks if part in block.scalars), None)
 
     def is_moved(self, part: Element) -> bool:
         return part in self._homes

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.table import Labels, Table
 
 By = tuple[str, ...]
+_VALUES_AT_ONCE = 2**16
 
 
 class ByLevel(Expr):
@@ -66,7 +68,8 @@ class Frame:
         if isinstance(expr, StandardColumn):
             return self.data(expr.basis)[expr.place]
         if isinstance(expr, Basis):
-            return np.array(expr.mixing).T @ np.array([self.column(x) for x in expr.columns])
+            # Coefficients and effects often have the same columns, which are then made once.
+            return self.data(replace(expr, members=())) if expr.members else self._mixed(expr)
         stored = self.table.numbers.get(expr)
         if stored is None and isinstance(expr, Lookup):
             return looked_up(expr, self.table)
@@ -74,6 +77,19 @@ class Frame:
             return stored
         labels = self.table.labels[expr.column]
         return (category_codes(labels, expr, self.table) == expr.levels.index(expr.level)) * 1.0
+
+    def pieces(self, columns: Sequence[Expr]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows by (column, row), short enough to stay in the processor's cache."""
+        values = [np.broadcast_to(self.data(column), self.size) for column in columns]
+        step = max(_VALUES_AT_ONCE // len(columns), 4 * len(columns))
+        for rows in (slice(start, start + step) for start in range(0, self.size, step)):
+            yield rows, np.array([column[rows] for column in values], float)
+
+    def _mixed(self, basis: Basis) -> np.ndarray:
+        weights, mixed = np.array(basis.mixing).T, np.empty((len(basis.columns), self.size))
+        for rows, piece in self.pieces(basis.columns):
+            np.matmul(weights, piece, out=mixed[:, rows])
+        return mixed
 
     def take(self, rows: np.ndarray) -> Frame:
         return Frame(self.table.take(rows), {by: codes[rows] for by, codes in self.codes.items()})

@@ -31,9 +31,9 @@ class BlockCholesky(Solver):
         self.dense = self.size - self.sparse
         if self.dense > MAX_DENSE:
             raise Unsuited(
-                f"Crossed factors and ungrouped terms form a dense block of {self.dense:,} "
-                f"effects, and the limit is {MAX_DENSE:,}. Merge rare levels of all but the "
-                'largest factor, or sample with stair="bayes", marginal="none".'
+                f"Crossed factors, linked levels and ungrouped terms form a dense block of "
+                f"{self.dense:,} effects, and the limit is {MAX_DENSE:,}. Merge rare levels of all "
+                'but the largest factor, or sample with stair="bayes", marginal="none".'
             )
         self.starts, self.rows = symbolic.fill(starts, entries, self.sparse, self.size)
         self.length = len(self.rows) + self.dense**2

@@ -7,13 +7,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayes_ladder.density.covariances import RootWishart
+from bayes_ladder.density.covariances import RootWishart, pair_trace
 from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.stairs.forms import Form
 
 
 def correlation_factor(partials: Any, size: int) -> Any:
+    if size == 2:  # the usual case, in a third of the operations
+        rest = pt.sqrt((1 - partials) * (1 + partials))
+        return pt.concatenate([np.array([1.0, 0.0]), partials, rest]).reshape((2, 2))
     matrix = pt.as_tensor(np.eye(size))[np.tril_indices(size, -1)].set(partials)
     slack = pt.log1p(-((matrix - np.eye(size)) ** 2))
     return matrix * pt.exp(pt.dot(slack, np.triu(np.full((size, size), 0.5), 1)))
@@ -79,8 +82,11 @@ def root_wishart_density(
     prior: RootWishart, spreads: Any, partials: Any, constant: Callable[[Any], Any]
 ) -> Any:
     scaled = constant(np.diag(prior.units)) * spreads
-    root = scaled[:, None] * correlation_factor(partials, prior.size)
-    s = pt.linalg.svd(root, full_matrices=False, compute_uv=False)
+    if prior.size == 2:
+        s = pt.stack([pair_trace(scaled[0], scaled[1], pt.sqrt(1 - partials[0] ** 2)), 0.0])
+    else:
+        root = scaled[:, None] * correlation_factor(partials, prior.size)
+        s = pt.linalg.svd(root, full_matrices=False, compute_uv=False)
     return prior.log_density(spreads, partials, s, pt, constant(prior.constant))
 
 

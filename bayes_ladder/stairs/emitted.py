@@ -16,13 +16,19 @@ from bayes_ladder.density.hyper_prior import lkj_terms
 from bayes_ladder.expressions.tree import Expr
 from bayes_ladder.internals.pymc import is_flat
 from bayes_ladder.model.bound import Bound
+from bayes_ladder.model.coordinates import Block
 from bayes_ladder.model.derived import Reported
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.routes.route import Route
 from bayes_ladder.spec.nodes import Observed, Variable
 from bayes_ladder.stairs.columns import Columns, ColumnTensors
-from bayes_ladder.stairs.correlations import correlation_matrix, root_wishart_density, symmetric
+from bayes_ladder.stairs.correlations import (
+    correlation_factor,
+    correlation_matrix,
+    root_wishart_density,
+    symmetric,
+)
 from bayes_ladder.stairs.forms import Form, Recipe, declare_form, observe_total
 from bayes_ladder.stairs.op import LogMarginal
 from bayes_ladder.stairs.standard_variables import is_standard_covariance, standard_name
@@ -46,6 +52,7 @@ class Emitted:
     free: dict[str, Any] = field(default_factory=dict)
     blocks: dict[Any, np.ndarray] = field(default_factory=dict)
     recipes: dict[Any, Recipe] = field(default_factory=dict)
+    _mapped: dict[tuple[Block, bool], Any] = field(default_factory=dict)
     _columns: dict[Frame, Columns] = field(default_factory=dict)
 
     def constant(self, value: Any) -> Any:
@@ -111,13 +118,32 @@ class Emitted:
 
     def _typed(self, variable: Variable) -> Any:
         """A moved variable's scalars in the user's coordinates, on the last axis."""
-        coordinates, build = self.bound.coordinates, self.builder(variable, 0)
         parts = self.bound.layout.elements(variable)
-        block = coordinates.block_of(parts[0])
+        block = self.bound.coordinates.home_of(parts[0])
         if block is None:
-            return pt.stack([build(coordinates.expr(part)) for part in parts], axis=-1)
-        rows = block.mixing[[block.members.index(part) for part in parts]]
-        return pt.dot(pt.stack(list(map(build, block.members)), axis=-1), self.constant(rows.T))
+            build = self.builder(variable, 0)
+            return pt.stack([build(self.bound.coordinates.expr(part)) for part in parts], axis=-1)
+        is_member = parts[0] in block.members
+        if (block, is_member) not in self._mapped:
+            mapping = self._typed_members if is_member else self._typed_covariance
+            self._mapped[block, is_member] = mapping(block, self.builder(variable, 0))
+        order = block.members if is_member else block.covariance
+        first = order.index(parts[0])
+        return self._mapped[block, is_member][..., first : first + len(parts)]
+
+    def _typed_members(self, block: Block, build: Callable[[Expr], Any]) -> Any:
+        standard = pt.stack(list(map(build, block.members)), axis=-1)
+        return pt.dot(standard, self.constant(block.mixing.T))
+
+    def _typed_covariance(self, block: Block, build: Callable[[Expr], Any]) -> Any:
+        """The spreads and then the correlations of T Σ T′."""
+        assert block.correlated is not None
+        size, partials = len(block.members), self.tensors[block.correlated.partials[0].name]  # type: ignore[attr-defined]
+        scaled = self.constant(block.mixing) * pt.stack(list(map(build, block.spreads)))
+        root = pt.dot(scaled, correlation_factor(partials, size))
+        spreads, (rows, columns) = pt.sqrt((root**2).sum(axis=1)), np.tril_indices(size, -1)
+        unit = root / spreads[:, None]
+        return pt.concatenate([spreads, pt.dot(unit, unit.T)[rows, columns]])
 
     def _keep(self, variable: Variable, tensor: Any) -> None:
         self.tensors[variable.name] = self.free[variable.name] = tensor

@@ -218,7 +218,7 @@ def test_a_stair_without_an_answer_keeps_its_reason(tmp_path):
 
 def test_beyond_the_limit_only_ungrouped_draws_are_stored(data, tmp_path, monkeypatch):
     fit = bl.fit(MODELS["gaussian"][1], data("sleepstudy"), 4, **SHORT)
-    ungrouped = fit.idata.posterior.to_dataset().drop_dims("Subject")
+    ungrouped = fit.idata.posterior.to_dataset().drop_dims(["Subject", "Subject_standard_dim"])
     monkeypatch.setattr(budgets, "MOST_VALUES", 400 * 10)
     loaded = reloaded(fit, tmp_path)
     stored = az.from_netcdf(tmp_path / "fit.nc").posterior.to_dataset()

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtpqrt
 
 from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
@@ -25,7 +26,6 @@ _ONE = Const(1.0)
 _ROUNDING = 1e-13
 # Leaving out so small a part of a column costs only that much orthogonality.
 _NEGLIGIBLE = 1e-10
-_ROWS_AT_ONCE = 8192
 
 
 def standardise(spec: Spec, scales: Scales) -> Spec:
@@ -153,11 +153,11 @@ def _basis(
 
 
 def _triangle(columns: tuple[Expr, ...], scales: Scales) -> np.ndarray:
-    """R of the weighted columns' QR decomposition, in pieces that stay in the processor's cache."""
-    values, weights = [scales.frame.column(column) for column in columns], scales.row_weights
-    triangle, step = np.zeros((len(columns),) * 2), max(_ROWS_AT_ONCE, 4 * len(columns))
-    for start in range(0, scales.frame.size, step):
-        piece = np.array([column[start : start + step] for column in values])
-        piece *= 1.0 if weights is None else np.sqrt(weights[start : start + step])
-        triangle = np.linalg.qr(np.hstack([triangle.T, piece]).T, mode="r")
+    """R of the weighted columns' QR decomposition."""
+    triangle, weights = np.zeros((len(columns),) * 2), scales.row_weights
+    for rows, piece in scales.frame.pieces(columns):
+        if weights is not None:
+            piece *= np.sqrt(weights[rows])
+        # LAPACK's update of a triangle by further rows.
+        triangle = dtpqrt(0, min(len(columns), 8), triangle, piece.T, overwrite_b=True)[0]
     return triangle
