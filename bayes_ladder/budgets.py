@@ -46,5 +46,7 @@ CONTRAST_VALUES = 100_000_000
 RANK_VALUES = 50_000_000
 #: Values drawn to check a sampler against the closed form.
 CHECK_VALUES = 20_000_000
+#: Vectors × (rows + values) at which one comparison of `check` evaluates the joint model.
+JOINT_CHECK_VALUES = 50_000_000
 #: Groups × values of sigma along a conjugate pair's profile.
 PROFILE_VALUES = 2_000_000

@@ -8,16 +8,24 @@ import numpy as np
 import pandas as pd
 
 from bayes_ladder.checks import draws as check_draws
+from bayes_ladder.checks import joint_draws, joint_optima
 from bayes_ladder.checks import optima as check_optima
+from bayes_ladder.checks.binding import against_table, bound_likelihood
 from bayes_ladder.checks.brute_force import affordable_nodes, integrate
 from bayes_ladder.checks.dense_algebra import LinearNormal
-from bayes_ladder.checks.lines import Line
+from bayes_ladder.checks.joint_model import JointModel
+from bayes_ladder.checks.lines import Line, log_line
+from bayes_ladder.checks.own_rows import read_again
+from bayes_ladder.checks.probes import probe, with_rounding
 from bayes_ladder.checks.textbook import ClosedForm, pair
 from bayes_ladder.errors import SpecError, listed
+from bayes_ladder.model.needs import observed_needs
 from bayes_ladder.posterior import printing
 from bayes_ladder.posterior.fit import Fit
+from bayes_ladder.posterior.pointwise import log_priors
 from bayes_ladder.posterior.quantities import find_labels
 from bayes_ladder.stairs.record import stair_of
+from bayes_ladder.tables.table import Table
 
 # The most entries of a dense design matrix, each of which a scan visits a few hundred times.
 _MOST_DENSE = 300_000
@@ -26,7 +34,8 @@ _MOST_DENSE = 300_000
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
     """`table` has a row for each comparison: `fit`, `exact`, their `gap`, its `limit` and `unit`,
-    and `ok`. `closed_form` says whether there was an exact answer, or only diagnostics."""
+    and `ok`. `closed_form` says whether there was an exact answer, and `notes` what was not
+    checked. With no comparison at all, it is not `ok`."""
 
     stair: str
     table: pd.DataFrame
@@ -35,19 +44,19 @@ class Check:
 
     @property
     def ok(self) -> bool:
-        return bool(self.table["ok"].all())
+        return bool(len(self.table) and self.table["ok"].all())
 
     def __bool__(self) -> bool:
         return self.ok
 
     @property
     def sentence(self) -> str:
-        if not self.ok:
+        if self.table.empty:
+            outcome = "could not be checked"
+        elif not self.ok:
             outcome = f"FAILS on {listed(list(self.table.index[~self.table['ok']]), 5)}"
         else:
-            outcome = (
-                "agrees with the closed form" if self.closed_form else "passes its diagnostics"
-            )
+            outcome = f"agrees with the {'closed form' if self.closed_form else 'joint model'}"
         return f"The fit on {stair_of(self.stair).title} {outcome}."
 
     def blocks(self) -> list[printing.Block]:
@@ -74,11 +83,12 @@ def _closed_form(fit: Fit) -> ClosedForm | str:
     return form
 
 
-def check(fit: Fit) -> Check:
-    """Compare a fit with the closed form, where its model has one, and report its diagnostics.
+def check(fit: Fit, table: Any = None, *, encoding: str | None = None) -> Check:
+    """Compare a fit with the table, with the joint model, and with the closed form if there is one.
 
-    Stairs 1 and 2 meet the exact modes; 3 and 4 the exact evidence and a scan over η; and the draws
-    of stair 5 the exact posterior, in units of Monte Carlo error.
+    Stairs 1 and 2 meet the modes; 3 and 4 the evidence and a scan over η; and the draws of stair 5
+    the posterior, in units of Monte Carlo error. Give the `table` that was fitted to check how it
+    was read, too. The result's notes say what was left out.
     """
     if not isinstance(fit, Fit):
         raise SpecError(
@@ -94,13 +104,54 @@ def check(fit: Fit) -> Check:
             lines += check_optima.modes(fit, form)
         elif isinstance(form, ClosedForm):
             lines += check_optima.evidence(fit, form, notes)
-    if isinstance(form, str):
-        notes.insert(0, f"{form}, so only the fit's own diagnostics are reported.")
-    doubted = fit.status == "unreliable"
-    lines.append(Line(f"status: {fit.status}", np.nan, np.nan, float(doubted), 0.0, "doubts"))
-    table = pd.DataFrame(lines).assign(ok=[line.ok for line in lines]).set_index("name")
-    notes += fit.solution.notes[:doubted]
-    return Check(fit.stair, table.rename_axis(None), not isinstance(form, str), tuple(notes))
+        joint = JointModel(fit.problem)
+        if isinstance(form, str):
+            notes.insert(0, f"{form}, so the fit is compared with the joint model.")
+            lines += _without_closed_form(fit, joint, notes)
+        lines += _binding(fit, joint, _rows(fit, table, encoding, notes), notes)
+    # A fit's doubts count against it, but its confidence is no evidence.
+    if fit.status == "unreliable":
+        lines.append(Line("status: unreliable", np.nan, np.nan, 1.0, 0.0, "doubts"))
+        notes += fit.solution.notes[:1]
+    found = pd.DataFrame(lines, columns=Line._fields).assign(ok=[line.ok for line in lines])
+    found = found.set_index("name").rename_axis(None)
+    return Check(fit.stair, found, not isinstance(form, str), tuple(notes))
+
+
+def _without_closed_form(fit: Fit, joint: JointModel, notes: list[str]) -> list[Line]:
+    if fit.step.maximises_theta:
+        return list(joint_optima.modes(fit, joint, notes))
+    if not fit.step.samples:
+        return list(joint_optima.evidence(fit, joint, notes))
+    if fit.solution.draws is None or fit.bound.frozen is not None:
+        notes.append("Only the model is checked, and not the draws.")
+        return []
+    return list(joint_draws.identities(fit, joint, notes))
+
+
+def _rows(fit: Fit, table: Any, encoding: str | None, notes: list[str]) -> Table:
+    if table is None:
+        notes.append("The rows are the fit's own copy. To check that too, use check(fit, table).")
+        return fit.bound.table
+    rows, is_apart = read_again(table, observed_needs(*fit.spec.observed), encoding)
+    if not is_apart:
+        notes.append("The table was read again, but by the fit's own reader.")
+    return rows
+
+
+def _binding(fit: Fit, joint: JointModel, rows: Table, notes: list[str]) -> list[Line]:
+    """The densities that the routes start from, at a point that is no optimum of anything."""
+    bound, vector = fit.bound, probe(fit)
+    found = bound_likelihood(bound, vector[None])[0]
+    found += sum(log_priors(bound, param, vector[None]).sum() for param in bound.spec.params)
+    if not np.isfinite(found):
+        notes.append("The test point has no density, so the fit's rows and priors are not checked.")
+        return []
+    name = "log p(D, θ | η) at a test point, by the joint model"
+    return [
+        log_line(name, found, *with_rounding(bound, joint.given_eta, vector)),
+        *against_table(bound, rows, vector),
+    ]
 
 
 def _sampled(

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from bayes_ladder import budgets
 from bayes_ladder.checks.brute_force import integrate, space_of
-from bayes_ladder.checks.lines import Line, scalar_name, worst
+from bayes_ladder.checks.lines import FALSE_ALARMS, Line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, limits
 from bayes_ladder.internals import arviz
@@ -16,8 +16,6 @@ from bayes_ladder.posterior.fit import Fit
 
 # The most levels of one Param that are compared.
 _MOST_COMPARED = 100
-# How often right draws may fail the comparison, however many numbers it covers.
-_FALSE_ALARMS = 0.001
 
 
 def draws_of(fit: Fit, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -131,7 +129,7 @@ def moments(
         "mean": (mean + values.mean(axis=(1, 2)), mean, error(values, variance)),
         "sd": (found_sd, sd, error(values**2, fourth - variance**2) / (found_sd + sd)),
     }
-    limit = float(-ndtri(_FALSE_ALARMS / (4 * len(compared))))
+    limit = float(-ndtri(FALSE_ALARMS / (4 * len(compared))))
 
     def title(what: str, place: int) -> str:
         scale = ""

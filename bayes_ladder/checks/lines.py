@@ -7,6 +7,11 @@ import numpy as np
 
 from bayes_ladder.model.bound import Bound
 
+#: How many standard deviations an estimate may be off, and the height that this costs.
+NEAR, GAIN = 0.01, 5e-5
+#: How often right draws may fail a comparison, however many numbers it covers.
+FALSE_ALARMS = 0.001
+
 
 class Line(NamedTuple):
     """It passes if `gap`, in the given `unit`, is within `limit`."""
@@ -21,6 +26,10 @@ class Line(NamedTuple):
     @property
     def ok(self) -> bool:
         return bool(self.gap <= self.limit)
+
+
+def log_line(name: str, found: float, exact: float, limit: float) -> Line:
+    return Line(name, found, exact, 0.0 if found == exact else abs(found - exact), limit, "log")
 
 
 def worst(

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_ladder.checks.brute_force import Height, evidence_by_identity, log_prior, scan, space_of
 from bayes_ladder.checks.dense_algebra import LinearNormal
-from bayes_ladder.checks.lines import Line, scalar_name, worst
+from bayes_ladder.checks.lines import GAIN, NEAR, Line, log_line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm, NormalNormal, Pair
 from bayes_ladder.expressions.tree import number, walk
 from bayes_ladder.inference.solution import exactly
@@ -15,17 +15,10 @@ from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.spec.algebra import Element
 from bayes_ladder.stairs.roles import free_hypers, maximised_hypers
 
-# How many standard deviations an estimate may be off, and the height that this costs.
-_NEAR, _GAIN = 0.01, 5e-5
-
 
 def _known(fit: Fit) -> np.ndarray:
     """η, with any value at all for the Hypers that the stair drops."""
     return np.nan_to_num(fit.eta, nan=1.0)
-
-
-def _log_line(name: str, found: float, exact: float, limit: float) -> Line:
-    return Line(name, found, exact, 0.0 if found == exact else abs(found - exact), limit, "log")
 
 
 def _estimates(fit: Fit, what: str, exact: np.ndarray, sd: np.ndarray) -> Iterator[Line]:
@@ -38,7 +31,7 @@ def _estimates(fit: Fit, what: str, exact: np.ndarray, sd: np.ndarray) -> Iterat
         scale = np.nan_to_num(sd[own]) + 1e-9 * np.abs(exact[own]) + 1e-60
         yield worst(
             lambda at, span=span: f"{what} of {scalar_name(fit.bound, span.start + at)}",  # type: ignore[misc]
-            exactly(fit.vector[span]), exactly(exact[own]), scale, _NEAR, "sd",
+            exactly(fit.vector[span]), exactly(exact[own]), scale, NEAR, "sd",
         )  # fmt: skip
 
 
@@ -46,8 +39,8 @@ def _optimum(fit: Fit, form: ClosedForm, height: Height, parts: list[Element]) -
     eta = _known(fit)
     reached = float(height(eta[None])[0])
     best = scan(form, height, eta, [fit.bound.layout.start(part) for part in parts])
-    limit = max(fit.traits.tolerance if fit.traits else 0.0, _GAIN) + form.rounding(eta)
-    return _log_line("objective, against a scan over η", reached, best, limit)
+    limit = max(fit.traits.tolerance if fit.traits else 0.0, GAIN) + form.rounding(eta)
+    return log_line("objective, against a scan over η", reached, best, limit)
 
 
 def modes(fit: Fit, form: ClosedForm) -> Iterator[Line]:
@@ -57,7 +50,7 @@ def modes(fit: Fit, form: ClosedForm) -> Iterator[Line]:
     found = fit.vector[len(eta) :]
     if isinstance(form, LinearNormal) and not with_prior:
         (ours, sigma), (exact, _) = form.fitted(eta, np.nan_to_num(found)), form.fitted(eta, theta)
-        yield worst(lambda _: "least-squares mean of a row", ours, exact, sigma, _NEAR, "sigma")
+        yield worst(lambda _: "least-squares mean of a row", ours, exact, sigma, NEAR, "sigma")
     elif with_prior:
         # Where the posterior is flat, every θ is a mode.
         theta = np.where(np.isnan(theta), found, theta)
@@ -68,8 +61,8 @@ def modes(fit: Fit, form: ClosedForm) -> Iterator[Line]:
         yield from _estimates(fit, "mode", theta, 1e-4 * noise / np.sqrt(form.amount))
     assert fit.log_likelihood is not None
     # Away from its own peak the likelihood moves with the first power of an error in θ.
-    limit = (_NEAR if with_prior else _GAIN) + form.rounding(eta)
-    yield _log_line("log likelihood", fit.log_likelihood, likelihood, limit)
+    limit = (NEAR if with_prior else GAIN) + form.rounding(eta)
+    yield log_line("log likelihood", fit.log_likelihood, likelihood, limit)
     if free := free_hypers(fit.bound):
         prior = log_prior(fit.bound, free if with_prior else [])
 
@@ -86,7 +79,7 @@ def evidence(fit: Fit, form: ClosedForm, notes: list[str]) -> Iterator[Line]:
     assert fit.traits is not None
     limit = fit.traits.tolerance
     exact = float(form.log_evidence(eta[None])[0])
-    yield _log_line("log evidence", fit.log_evidence, exact, limit + form.rounding(eta))
+    yield log_line("log evidence", fit.log_evidence, exact, limit + form.rounding(eta))
     if isinstance(form, Pair):
         yield from _identity(fit, form, limit, notes)
     parts = maximised_hypers(bound, fit.step)
@@ -115,7 +108,7 @@ def _identity(fit: Fit, form: Pair, limit: float, notes: list[str]) -> Iterator[
     exact, rounding = evidence_by_identity(form, eta)
     if rounding < 0.01 + form.rounding(eta):
         found = fit.integrator.evaluate(eta)[0]
-        yield _log_line(f"log evidence, by PyMC's densities{where}", found, exact, limit + rounding)
+        yield log_line(f"log evidence, by PyMC's densities{where}", found, exact, limit + rounding)
     else:
         notes.append("PyMC's densities lose their digits in so narrow a prior, and are left out.")
 
@@ -139,4 +132,4 @@ def _centre(fit: Fit, form: NormalNormal) -> Iterator[Line]:
     exact = float(np.clip(exact, *bound.spec.supports[nu.name]))
     found = fit.eta[bound.layout.start(nu)]
     name = f"{bound.layout.name(nu)}, against the precision-weighted mean"
-    yield Line(name, found, exact, abs(found - exact) / (error + 1e-13 * abs(exact)), _NEAR, "sd")
+    yield Line(name, found, exact, abs(found - exact) / (error + 1e-13 * abs(exact)), NEAR, "sd")
