@@ -7,8 +7,9 @@ from bayes_ladder.errors import DataError, FitError, LadderError, LadderWarning,
 from bayes_ladder.expressions.tree import apply, col, exp, invlogit, log, tanh
 from bayes_ladder.families.distributions import CONSTRUCTORS, Distribution
 from bayes_ladder.spec.formulas.assembly import formula
-from bayes_ladder.spec.nodes import Derived, Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Derived, Hyper, Param
 from bayes_ladder.spec.templates import beta_binomial, gamma_poisson, normal_normal
+from bayes_ladder.spec.whole import Observed, Spec
 
 __version__ = "0.1.0"
 

@@ -13,7 +13,7 @@ from bayes_ladder.inference.solve import solve
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
 from bayes_ladder.reduction.sources import bind_source
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.stairs.record import STAIRS, Stair, stair_of
 
 

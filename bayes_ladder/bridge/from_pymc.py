@@ -14,7 +14,7 @@ from bayes_ladder.errors import SpecError, listed, nearest, warn
 from bayes_ladder.model.bound import bind
 from bayes_ladder.model.needs import needs_of, observed_needs
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 
 
 def from_pymc(model: Any, params: str | Iterable[str] | None = None) -> tuple[Spec, pd.DataFrame]:

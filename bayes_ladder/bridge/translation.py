@@ -17,7 +17,8 @@ from bayes_ladder.bridge.sites import Site, reading
 from bayes_ladder.errors import SpecError
 from bayes_ladder.expressions.tree import Col, Const, Expr, Is, is_op, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Variable, variables_in
+from bayes_ladder.spec.nodes import Hyper, Param, Variable, variables_in
+from bayes_ladder.spec.whole import Observed
 
 #: An array that rows index without being its groups costs a column of indicators an element.
 MOST_INDICATORS = 200

@@ -16,7 +16,8 @@ from bayes_ladder.model.needs import needs_of, observed_needs
 from bayes_ladder.model.rules import silence
 from bayes_ladder.numerics.programs import GRAPH_LOCK
 from bayes_ladder.posterior.pointwise import log_likelihoods, log_priors
-from bayes_ladder.spec.nodes import At, Observed, Param, grouping_of, uses_in, variables_in
+from bayes_ladder.spec.nodes import At, Param, grouping_of, uses_in, variables_in
+from bayes_ladder.spec.whole import Observed
 from bayes_ladder.tables.table import Table
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bayes_ladder.errors import LadderError, SpecError
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.tables.atomic import replacing
 
 _NOT_CSV = {".xlsx", ".xlsm", ".xls", ".parquet", ".parq", ".pq"}

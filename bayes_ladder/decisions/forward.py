@@ -13,7 +13,8 @@ from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
 from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import Spec, Variable, variables_in
+from bayes_ladder.spec.nodes import Variable, variables_in
+from bayes_ladder.spec.whole import Spec
 
 
 def draw(used: Distribution, values: Values, rng: np.random.Generator, name: str) -> np.ndarray:

@@ -27,7 +27,7 @@ from bayes_ladder.posterior.beliefs import Averaged
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.progress import progress
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.stairs.record import MAP2, Stair, is_whole, stair_of
 
 # Values drawn at once, and the tasks that they are split into. Neither depends on the executor.

@@ -27,7 +27,7 @@ from bayes_ladder.model.needs import gaps, needs_of, with_pi_column
 from bayes_ladder.model.rules import enforce, parameter_rules, silence
 from bayes_ladder.numerics.ranges import TINY
 from bayes_ladder.posterior.inference_data import dataset
-from bayes_ladder.spec.nodes import Observed, Spec
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.memory import in_rows
 from bayes_ladder.tables.table import Table

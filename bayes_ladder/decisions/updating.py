@@ -15,7 +15,8 @@ from bayes_ladder.model.bound import Bound, bind
 from bayes_ladder.posterior.beliefs import Conditional, thinned
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.reduction.sources import extended
-from bayes_ladder.spec.nodes import Hyper, Param, Spec, Variable
+from bayes_ladder.spec.nodes import Hyper, Param, Variable
+from bayes_ladder.spec.whole import Spec
 
 _NOTE = "Updated with further rows; everything ungrouped keeps the distribution it had before them."
 

@@ -24,7 +24,8 @@ from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.needs import complete_rows, needs_of, observed_needs, with_pi_column
 from bayes_ladder.model.rules import enforce, finite_rules, rules, silence
 from bayes_ladder.spec.algebra import Element, Link, NotScalar, link_of, scalar, scalars, weights
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, grouping_of, variables_in
+from bayes_ladder.spec.nodes import Param, Variable, grouping_of, variables_in
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.load import load
 from bayes_ladder.tables.table import Labels, Table

@@ -9,7 +9,7 @@ import numpy as np
 from bayes_ladder.errors import DataError, listed
 from bayes_ladder.latents.linked import Structure
 from bayes_ladder.model.frames import By
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.tables.labels import locate
 from bayes_ladder.tables.table import Labels, Table, cells, stack_labels
 

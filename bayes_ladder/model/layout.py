@@ -17,7 +17,8 @@ from bayes_ladder.model.derived import Reported, reported
 from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.spec.algebra import Element, element, scalars
-from bayes_ladder.spec.nodes import Observed, Param, Spec, Variable, grouping_of
+from bayes_ladder.spec.nodes import Param, Variable, grouping_of
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.tables.table import Labels
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from bayes_ladder.errors import DataError
 from bayes_ladder.expressions.tree import Col, Expr, Is, Lookup, Pi, Term, is_op, rewrite, walk
 from bayes_ladder.spec.formulas.functions import is_text
-from bayes_ladder.spec.nodes import At, Observed, Param, Spec, Variable
+from bayes_ladder.spec.nodes import At, Param, Variable
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.tables.load import column_names
 from bayes_ladder.tables.needs import Needs
 from bayes_ladder.tables.table import Table

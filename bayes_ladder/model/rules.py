@@ -17,7 +17,7 @@ from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.numerics.ranges import POSITIVE, UNIT
 from bayes_ladder.spec.algebra import DATA, content, is_known, link_of
-from bayes_ladder.spec.nodes import Observed
+from bayes_ladder.spec.whole import Observed
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ from bayes_ladder.posterior.quantities import Target, target
 from bayes_ladder.progress import progress
 from bayes_ladder.routes.route import Coefficients, Route, Traits
 from bayes_ladder.spec.algebra import Element, is_linear
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.stairs.roles import estimated_params, evidence_hypers, free_hypers, in_likelihood
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from bayes_ladder.model.bound import scalar_form
 from bayes_ladder.model.design.covariates import factors_of
 from bayes_ladder.model.needs import needs_of
 from bayes_ladder.spec.algebra import DATA, Element, NotScalar, content, expand, is_known, link_of
-from bayes_ladder.spec.nodes import Observed, Spec
+from bayes_ladder.spec.whole import Observed, Spec
 
 
 @dataclass(frozen=True)

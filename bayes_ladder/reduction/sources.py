@@ -12,7 +12,7 @@ from bayes_ladder.model.design.redundancy import is_nearly_redundant
 from bayes_ladder.model.design.terms import settle_terms
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.needs import observed_needs, with_pi_column
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.tables.load import in_engine, load
 from bayes_ladder.tables.lookalikes import review_further_labels, review_labels
 from bayes_ladder.tables.table import Table, stack

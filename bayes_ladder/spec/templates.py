@@ -10,7 +10,8 @@ from bayes_ladder.families.distributions import Distribution, default, distribut
 from bayes_ladder.families.family import Role
 from bayes_ladder.families.pymc_priors import is_pymc, read_prior
 from bayes_ladder.numerics.ranges import TINY
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable
+from bayes_ladder.spec.nodes import Hyper, Param, Variable
+from bayes_ladder.spec.whole import Observed, Spec
 
 By = str | Sequence[str] | None
 Priors = Mapping[str, Distribution | float] | None

@@ -21,7 +21,8 @@ from bayes_ladder.model.derived import Reported
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.tensors import Tensors, log_density, pymc_form
 from bayes_ladder.routes.route import Route
-from bayes_ladder.spec.nodes import Observed, Variable
+from bayes_ladder.spec.nodes import Variable
+from bayes_ladder.spec.whole import Observed
 from bayes_ladder.stairs.columns import Columns, ColumnTensors
 from bayes_ladder.stairs.correlations import (
     correlation_factor,

@@ -6,7 +6,8 @@ from bayes_ladder.errors import SpecError
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.values import typical
 from bayes_ladder.spec.algebra import Element
-from bayes_ladder.spec.nodes import Spec, variables_in
+from bayes_ladder.spec.nodes import variables_in
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.stairs.record import Stair
 
 

@@ -19,7 +19,7 @@ from bayes_ladder.model.design.default_priors import with_plain_correlation
 from bayes_ladder.model.layout import Layout
 from bayes_ladder.model.needs import complete_rows
 from bayes_ladder.posterior.fit import Fit
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.stairs.record import stair_of
 from bayes_ladder.storage.scalars import from_json, levels_from_json, levels_to_json, to_json
 from bayes_ladder.storage.specs import SpecWriter, read_parts

@@ -12,7 +12,7 @@ import xarray as xr
 from bayes_ladder.errors import DataError, SpecError
 from bayes_ladder.posterior.fit import Fit
 from bayes_ladder.posterior.ladder import Ladder
-from bayes_ladder.spec.nodes import Spec
+from bayes_ladder.spec.whole import Spec
 from bayes_ladder.storage.draws import draw_groups
 from bayes_ladder.storage.fits import Arrays, StoredModel, fit_record, model_record
 from bayes_ladder.tables.atomic import replacing

@@ -14,7 +14,8 @@ from bayes_ladder.expressions.tree import Apply, Col, Const, Is, Label, Lookup, 
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.family import FAMILIES
 from bayes_ladder.latents.linked import Structure
-from bayes_ladder.spec.nodes import Alias, At, Derived, Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Alias, At, Derived, Hyper, Param
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.storage.scalars import from_json, to_json
 
 # An Op's name is looked up in NumPy and PyTensor, so a file may use these and no others.

@@ -19,7 +19,8 @@ from bayes_ladder.families.family import Role
 from bayes_ladder.model.frames import By, Frame
 from bayes_ladder.model.rules import known_error
 from bayes_ladder.spec.algebra import Element, element, link_of, scalar, scalars, weights
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.spec.nodes import Hyper, Param, Variable, variables_in
+from bayes_ladder.spec.whole import Observed, Spec
 from bayes_ladder.tables.table import Labels
 
 # The default for a correlation whose spreads do not all have default priors.

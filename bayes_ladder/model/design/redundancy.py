@@ -18,7 +18,8 @@ from bayes_ladder.model.design.default_priors import element_name
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.numerics.rank import ROUNDING, Dependence, dependences
 from bayes_ladder.spec.algebra import Element, NotScalar, link_of, scalar, weights
-from bayes_ladder.spec.nodes import Alias, Spec, Variable
+from bayes_ladder.spec.nodes import Alias, Variable
+from bayes_ladder.spec.whole import Spec
 
 # A new row may miss a relation by this share of the column's spread, as R's predict allows, and
 # by this share of the terms' sizes, for rounding.

@@ -18,7 +18,8 @@ from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
 from bayes_ladder.model.design.default_priors import Scales, correlated_params, has_default_spread
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.spec.algebra import Element, element
-from bayes_ladder.spec.nodes import Spec, Variable
+from bayes_ladder.spec.nodes import Variable
+from bayes_ladder.spec.whole import Spec
 
 Design = dict[Element, Expr]
 _ONE = Const(1.0)

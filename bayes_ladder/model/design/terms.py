@@ -33,7 +33,8 @@ from bayes_ladder.model.design.transforms import (
     needs_table,
 )
 from bayes_ladder.spec.formulas.functions import BASES, is_test
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec, Variable, variables_in
+from bayes_ladder.spec.nodes import Hyper, Param, Variable, variables_in
+from bayes_ladder.spec.whole import Observed, Spec
 
 MAX_COLUMNS = 5_000
 _ANY_LEVEL = "any"

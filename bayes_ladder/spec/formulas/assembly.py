@@ -9,8 +9,9 @@ from bayes_ladder.families.distributions import Distribution, default, distribut
 from bayes_ladder.families.family import FAMILIES, Family, Role
 from bayes_ladder.spec.formulas.functions import CODINGS
 from bayes_ladder.spec.formulas.parser import Bar, Parsed, Terms, parse
-from bayes_ladder.spec.nodes import Hyper, Observed, Param, Spec
+from bayes_ladder.spec.nodes import Hyper, Param
 from bayes_ladder.spec.templates import Nominal, Priors, customised
+from bayes_ladder.spec.whole import Observed, Spec
 
 # A covariate takes none of these names, whatever the family.
 _RESERVED = ("Intercept", "sigma", "alpha", "nu")
