@@ -65,7 +65,7 @@ def _sampled(emitted: Emitted, route: Route | None, centrings: dict[Element, Cen
     """Stair 5: p(θ, η | D), or with a route p(η | D), less any coefficients that it integrates."""
     spec, layout = emitted.bound.spec, emitted.bound.layout
     if route is None:
-        Sampled(emitted, [*spec.hypers, *spec.params], centrings).declare_all()
+        Sampled(emitted, [*spec.hypers, *spec.params], centrings, wraps=True).declare_all()
         emitted.observe()
         return emitted.name_derived()
     absorbed = {layout.eta[place].name for place in route.traits.absorbed}

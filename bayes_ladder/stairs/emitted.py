@@ -229,7 +229,8 @@ class Emitted:
         """Every variable in standard coordinates, in the layout's order."""
         return pt.concatenate([self.tensors[name].ravel() for name in self.bound.layout.spans])
 
-    def with_prior(self, variable: Variable) -> None:
+    def with_prior(self, variable: Variable, wraps: bool = False) -> None:
+        """If it `wraps`, an angle may pass from π to −π."""
         layout = self.bound.layout
         name, parts = self.name(variable), layout.elements(variable)
         chained = [self.bound.chained_priors.get(part) for part in parts]
@@ -243,7 +244,8 @@ class Emitted:
         else:
             prior = chained[0] if correlated else variable.prior
             family, args = pymc_form(prior, self.builder(variable, len(variable.shape)))  # type: ignore[arg-type]
-            return self._keep(variable, family(name, **args, **self._shaped(variable.name)))
+            args |= self._shaped(variable.name) | _transform(family, wraps)
+            return self._keep(variable, family(name, **args))
         if variable.prior.family.is_correlation and not variable.prior.family.is_joint:
             exponents, constant = lkj_terms(
                 variable.prior, len(layout.matrices[variable.name].members), as_partials=False
@@ -300,6 +302,15 @@ class Emitted:
         total = LogMarginal(route)(pt.concatenate(eta) if eta else np.empty(0))[0]
         name = self.bound.layout.spare_name("log_marginal")
         observe_total(name, total, "its group effects are integrated out")
+
+
+def _transform(family: Any, wraps: bool) -> dict[str, Any]:
+    """The logit that our solvers move, where PyMC has another transform or none."""
+    if family is pm.LogitNormal:
+        return {"default_transform": pm.distributions.transforms.logodds}
+    if family is pm.VonMises and not wraps:
+        return {"default_transform": pm.distributions.transforms.Interval(-math.pi, math.pi)}
+    return {}
 
 
 def _by_row(build: Tensors) -> Callable[[Expr], Any]:

@@ -31,10 +31,14 @@ class Sampled:
     """Declares variables, each after those that its prior and its transform use."""
 
     def __init__(
-        self, emitted: Emitted, variables: list[Variable], centrings: dict[Element, Centring]
+        self,
+        emitted: Emitted,
+        variables: list[Variable],
+        centrings: dict[Element, Centring],
+        wraps: bool = False,
     ) -> None:
         self.emitted, self.bound, self.layout = emitted, emitted.bound, emitted.bound.layout
-        self.pending, self.centrings = list(variables), centrings
+        self.pending, self.centrings, self.wraps = list(variables), centrings, wraps
         self.wisharts = root_wisharts(self.bound, measure=True)
         # The user's intercept is the standard one less the slopes, so it must follow them. Our
         # sampler keeps the standard order, in which the best-known effect leads: it mixes better.
@@ -85,7 +89,7 @@ class Sampled:
             effect = Effect(emitted, variable, self.priors, self.centrings, self.backward_partials)
             emitted.tensors[name] = effect.standard(emitted.with_form(variable, effect.form()))
         else:
-            emitted.with_prior(variable)
+            emitted.with_prior(variable, self.wraps)
 
     def _correlation(self, variable: Variable) -> None:
         size = len(self.layout.matrices[variable.name].members)

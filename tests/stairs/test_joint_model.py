@@ -244,3 +244,23 @@ def test_do_can_switch_off_correlated_effects(spreads):
     fixed = pm.do(model, {f"{name}_sigma": float(x) for name, x in zip(names, spreads)})
     effects = pm.draw([fixed[name] for name in names], 100, random_seed=1, **QUICK)
     assert [x.std() for x in effects] == pytest.approx(spreads, rel=0.1, abs=1e-5)
+
+
+def angles():
+    theta = bl.Param("theta", bl.Normal(bl.Hyper("angle", bl.VonMises(0, 1)), 1), by="g")
+    return bl.Spec(bl.Observed("x", bl.Normal(theta, 1)))
+
+
+@pytest.mark.filterwarnings("ignore:The fit on stair 5")
+@pytest.mark.parametrize("spec", [bl.beta_binomial("k", "n", "g"), angles()])
+def test_lp_has_the_jacobian_of_a_proportion_or_an_angle(spec):
+    fit = bl.fit(spec, TABLE.assign(n=40), 5, draws=20, tune=60, chains=1, seed=1)
+    point = coordinates(fit.model, fit.idata.posterior.isel(chain=0, draw=3))
+    expected = float(fit.idata.sample_stats.lp[0, 3])
+    assert fit.model.compile_logp(**QUICK)(point) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_sampler_cannot_leave_a_logit_normal_prior():
+    model = bl.build(bl.beta_binomial("k", "n", "g"), TABLE.assign(n=40), 5)
+    point = {value.name: np.full(6 if value.ndim else (), -3.0) for value in model.value_vars}
+    assert np.isfinite(model.compile_logp(**QUICK)(point))
