@@ -41,6 +41,7 @@ def check_agreement(
     matrices = [x.covariance.tensors()[1] for x in free if x.covariance and x.is_correlated]
     values, densities = _at_random_points(model, sites, tensors + matrices)
     kept = {x.name: _kept(x.source, groupings.found[x.source], groupings, bound) for x in free}
+    kept |= {x.name: np.arange(x.basis.shape[1]) for x in free if x.basis is not None}
     vectors = np.empty((POINTS, bound.layout.size))
     for name, positions in kept.items():
         vectors[:, bound.layout.spans[name]] = values[name][:, positions]
@@ -65,7 +66,7 @@ def check_agreement(
 def _check_derived(item: Named, theirs: np.ndarray, bound: Bound, vectors: np.ndarray) -> None:
     values = Values(bound, vectors, bound.level_frame(item.grouping.by))
     inner = [n for axis, n in enumerate(item.source.shape) if axis not in item.grouping.axes]
-    parts = np.broadcast_to(scalars(item.derived.expression), inner)
+    parts = np.broadcast_to(scalars(bound.layout.derived[item.derived.name].expression), inner)
     ours = np.stack([values.full(part) for part in parts.flat], axis=-1).reshape(POINTS, -1)
     if not np.allclose(ours, theirs, _TOLERANCE, _TOLERANCE, equal_nan=True):
         with reading(item.derived.name):
@@ -129,7 +130,7 @@ def _log_density(site: Site, bound: Bound, vectors: np.ndarray) -> np.ndarray:
             terms = [pt.as_tensor(_correlated(site, site.covariance, bound, vectors, values))]
         elif site.covariance:
             terms += [pt.as_tensor(_of_factor(site.covariance, bound, vectors)[:, None])]
-        elif site.tensor is not site.rv:
+        elif site.tensor is not site.rv and site.basis is None:
             terms += [pt.log(values.full(bound.priors[part].usual["sigma"])) for part in parts]
     with np.errstate(all="ignore"):
         return np.sum([term.sum(axis=1) for term in interpreted([], terms)()], axis=0)

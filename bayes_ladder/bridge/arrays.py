@@ -62,4 +62,9 @@ def with_matrices(terms: list[Expr]) -> Expr:
 def _weighted(vector: Expr, weights: list[Expr]) -> Expr:
     if set(weights) <= {ZERO, ONE}:
         return vector @ as_expr([number(weight) for weight in weights])
-    return _stacked(weights, (len(weights),)) @ vector
+    # A product names the vector's elements after the matrix's columns, so those take its coords.
+    (axis,) = getattr(vector, "shape", None) or (len(weights),)
+    return (
+        Matrix(tuple(weights), axis if isinstance(axis, tuple) else tuple(map(str, weights)))
+        @ vector
+    )

@@ -89,7 +89,8 @@ def _leaf(
     if use.varying != own.axes or not _is_at_own_level(use, own, grouping):
         raise Unreadable("mixes the levels of a group")
     index = tuple(int(codes[0]) for codes in use.index if len(codes) == 1)
-    return element_of(variable, variable.lengths, index)
+    lengths = tuple(n for axis, n in enumerate(source.shape) if axis not in own.axes)
+    return element_of(variable, lengths, index)
 
 
 def _is_at_own_level(use: Use, own: Grouping, grouping: Grouping) -> bool:

@@ -119,7 +119,7 @@ class Groupings:
         choices = list(dict.fromkeys(self.labels(site.source, use) for use in uses))
         if any(choices):
             self.indexed.add(site.source)
-        if not may_have_groups or len({use.varying for use in uses}) != 1:
+        if not may_have_groups or site.basis is not None or len({use.varying for use in uses}) != 1:
             return Grouping()
         if len(choices) == 1:
             return Grouping(uses[0].varying, choices[0])

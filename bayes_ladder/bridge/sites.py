@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from scipy.linalg import helmert
 
 from bayes_ladder.bridge.cells import (
     ONE,
@@ -43,6 +44,7 @@ class Site:
 
     The spreads of a `covariance` have it, and so do the effects that it correlates. `terms` says
     which element of the log density of `rv` covers each cell, if not the one in the same place.
+    With a `basis`, the variable holds the coordinates in it of the vector that `source` stands for.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Site:
     args: tuple[Expr, ...]
     covariance: Covariance | None = None
     terms: np.ndarray | None = None
+    basis: np.ndarray | None = None
 
     @property
     def is_correlated(self) -> bool:
@@ -123,6 +126,9 @@ class Sites:
                 return cells
         if tensor in self.model.observed_RVs:
             return known(self._observations(tensor))
+        if tensor in self.model.free_RVs and isinstance(tensor.owner.op, pm.ZeroSumNormal):
+            with reading(tensor.name):
+                return self._added(self._zero_sum(tensor))
         if tensor in self.model.free_RVs:
             return self._added(self._site(tensor))
         if tensor in self.model.deterministics:
@@ -234,6 +240,18 @@ class Sites:
                 source = Source(rv.name, shape, None, read(*exprs).support[0] >= 0)
                 self._check_transform(rv)
             return Site(rv.name, source, rv, rv, read, exprs)
+
+    def _zero_sum(self, rv: Any) -> Site:
+        """In any orthonormal basis of the vectors that sum to zero, these are plain normals."""
+        sigma, lengths = rv.owner.op.dist_params(rv.owner)
+        size = int(self.graphs.value(lengths)[0])
+        if rv.ndim != 1 or size < 2:
+            raise Unreadable("is a ZeroSumNormal that is not one vector of two or more values")
+        self._check_transform(rv)
+        name, basis = f"{rv.name}_contrasts", helmert(size).T
+        args, terms = (ZERO, self.graphs.cells(sigma).expr), np.zeros(size, int)
+        source, tensor = Source(rv.name, (size,)), (rv @ basis).copy(name)
+        return Site(name, source, tensor, rv, normal, args, terms=terms, basis=basis)
 
     def _check_transform(self, rv: Any) -> None:
         if not has_usual_transform(self.model, rv):

@@ -15,9 +15,9 @@ from bayes_ladder.bridge.columns import Column
 from bayes_ladder.bridge.groupings import Groupings, Place, Use
 from bayes_ladder.bridge.sites import Site, reading
 from bayes_ladder.errors import SpecError
-from bayes_ladder.expressions.tree import Col, Const, Expr, Is, is_op, walk
+from bayes_ladder.expressions.tree import Col, Const, Expr, Is, as_expr, is_op, walk
 from bayes_ladder.families.distributions import Distribution
-from bayes_ladder.spec.nodes import Hyper, Param, Variable, variables_in
+from bayes_ladder.spec.nodes import Derived, Hyper, Param, Variable, variables_in
 from bayes_ladder.spec.whole import Observed
 
 #: An array that rows index without being its groups costs a column of indicators an element.
@@ -28,13 +28,16 @@ class Translation:
     def __init__(self, model: Any, sites: list[Site], params: Collection[str] | None) -> None:
         self.groupings, self.params = Groupings(model, sites, params), params
         self.columns = self.groupings.columns
-        self.variables: dict[Source, Variable] = {}
+        self.variables: dict[Source, Variable | Derived] = {}
         self.observed: list[Observed] = []
         self._pooled = _pooled(sites)
         for site in sites:
             with reading(site.name):
                 if site.is_observed:
                     self.observed.append(self._observed(site))
+                elif site.basis is not None:
+                    vector = as_expr(site.basis) @ self._variable(site)
+                    self.variables[site.source] = Derived(site.rv.name, vector)
                 else:
                     self.variables[site.source] = self._variable(site)
 
@@ -49,6 +52,7 @@ class Translation:
         axes = [self.columns.axis(site.source, k) for k in inner]
         is_labelled = all(axis.name for axis in axes)
         shape = [tuple(map(str, a.labels)) if is_labelled else len(a.labels) for a in axes]
+        shape = shape if site.basis is None else [site.basis.shape[1]]
         if site.covariance and site.is_correlated:
             if [len(axis.labels) for axis in axes] != [site.covariance.size] or not grouping.by:
                 raise Unreadable("has correlated effects that are not read at each row's own group")
@@ -94,7 +98,7 @@ class Translation:
         variable, grouping = self.variables[source], self.groupings.found[source]
         columns = self.groupings.labels(source, use)
         if not grouping.axes:
-            return _by_indicators(variable, use, columns)
+            return _by_indicators(variable, source.shape, use, columns)
         index = tuple(int(codes[0]) for codes in use.index if len(codes) == 1)
         assert isinstance(variable, Param)
         return element_of(variable.at([c.name for c in columns]), variable.lengths, index)
@@ -127,9 +131,11 @@ def _is_one_number(placed: Expr) -> bool:
     return not any(x.positions.ndim for x in walk(placed) if isinstance(x, Pick))
 
 
-def _by_indicators(variable: Variable, use: Use, columns: tuple[Column, ...]) -> Expr:
+def _by_indicators(
+    variable: Variable | Derived, lengths: tuple[int, ...], use: Use, columns: tuple[Column, ...]
+) -> Expr:
     """The element of an ungrouped array that each row reads, as a sum over all that it might."""
-    count = math.prod(variable.lengths[axis] for axis in use.varying)
+    count = math.prod(lengths[axis] for axis in use.varying)
     if count > MOST_INDICATORS:
         raise Unreadable(
             f"indexes {variable.name!r}, which has {count:,} elements. Over {MOST_INDICATORS}, "
@@ -142,6 +148,6 @@ def _by_indicators(variable: Variable, use: Use, columns: tuple[Column, ...]) ->
         choices[axis] = [(k, Is(column.name, level, levels)) for k, level in enumerate(levels)]
     terms = []
     for choice in itertools.product(*choices):
-        value = element_of(variable, variable.lengths, tuple(place for place, _ in choice))
+        value = element_of(variable, lengths, tuple(place for place, _ in choice))
         terms.append(multiplied([*(indicator for _, indicator in choice), value]))
     return with_matrices(terms) if columns else terms[0]

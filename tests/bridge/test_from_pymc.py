@@ -213,7 +213,8 @@ def test_design_matrices_and_varying_slopes(groups_first):
             own = b[0, COUNTY] + b[1][COUNTY] * X
         pm.Normal("y", matrix @ beta + own, tau=pm.Gamma("precision", 2, 1), observed=y)
     table = {"y": y, "x": X, "county": COUNTY}
-    same_evidence(model, bl.formula("y ~ x + (x || county)"), table, "gaussian")
+    fit, _ = same_evidence(model, bl.formula("y ~ x + (x || county)"), table, "gaussian")
+    assert list(fit.point["beta"]["beta_dim"]) == ["one", "x"]
     assert "X_x" in bl.from_pymc(model)[1]
 
 
@@ -243,6 +244,23 @@ def test_effects_behind_a_matrix_of_indicators_are_params():
         level = pm.Normal("level", pm.Normal("mu"), pm.HalfNormal("tau"), shape=20)
         pm.Normal("y", pt.dot(np.eye(20)[COUNTY], level), pm.HalfNormal("sigma"), observed=Y)
     same_evidence(model, bl.formula("y ~ (1 | g)"), {"y": Y, "g": COUNTY}, "gaussian")
+
+
+def test_zero_sum_normal():
+    with pm.Model(coords={"county": COUNTIES}) as model:
+        level = pm.ZeroSumNormal("level", pm.HalfNormal("tau"), dims="county")
+        pm.Deterministic("factor", pt.exp(level))
+        pm.Normal("y", pm.Normal("mu") + level[COUNTY], pm.HalfNormal("sigma"), observed=Y)
+    fit = bl.fit(*bl.from_pymc(model), 3)
+    mu, tau, sigma = (float(fit.point[name]) for name in ("mu", "tau", "sigma"))
+    across = tau**2 * (np.eye(20) - 1 / 20)[:, COUNTY]
+    covariance = across[COUNTY] + sigma**2 * np.eye(120)
+    exact = stats.multivariate_normal(np.full(120, mu), covariance).logpdf(Y)
+    assert fit.log_evidence == pytest.approx(exact, abs=1e-6)
+    levels = across @ np.linalg.solve(covariance, Y - mu)
+    np.testing.assert_allclose(fit.point["level"], levels, atol=1e-6)
+    mean = fit.predict({"county": COUNTIES}, plug_in=True)["mean"]
+    np.testing.assert_allclose(mean, mu + levels, atol=1e-6)
 
 
 def test_effects_made_in_a_loop_are_params():
