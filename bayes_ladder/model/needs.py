@@ -1,5 +1,6 @@
 """Which columns a spec uses, and which rows have them all."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -110,6 +111,19 @@ def left_out(name: str, rows: int, counts: dict[str, int]) -> str:
     return f"{rows:,} row{'s' * (rows > 1)} of {name!r} left out for missing values: {causes}."
 
 
+def _meant_rows(observed: tuple[Observed, ...], table: Table) -> list[np.ndarray]:
+    """All rows, unless responses are stacked one below another: those blanks are no loss."""
+    every = np.ones(table.size, bool)
+    if len(observed) == 1:
+        return [every]
+    blanks = [gaps(table, needs_of([item.response])).values() for item in observed]
+    present = [~np.logical_or.reduce([~every, *blank]) for blank in blanks]
+    pairs = itertools.combinations(present, 2)
+    if not all(x.any() for x in present) or any((a & b).any() and (a != b).any() for a, b in pairs):
+        return [every] * len(observed)
+    return [rows | ~np.logical_or.reduce(present) for rows in present]
+
+
 def complete_rows(
     observed: tuple[Observed, ...], table: Table
 ) -> tuple[Table, list[np.ndarray | None], list[str]]:
@@ -118,12 +132,12 @@ def complete_rows(
         raise DataError("The table has no rows. Check the filter or the file that produced it.")
     masks: list[np.ndarray | None] = []
     notes = []
-    for item in observed:
+    for item, meant in zip(observed, _meant_rows(observed, table)):
         missing = gaps(table, observed_needs(item))
         masks.append(~np.logical_or.reduce(list(missing.values())) if missing else None)
-        if (mask := masks[-1]) is not None:
-            counts = {name: int(where.sum()) for name, where in missing.items()}
-            notes.append(left_out(item.name, int((~mask).sum()), counts))
+        if (mask := masks[-1]) is not None and (lost := int((~mask & meant).sum())):
+            counts = {name: n for name, where in missing.items() if (n := int(where[meant].sum()))}
+            notes.append(left_out(item.name, lost, counts))
             if not mask.any():
                 raise DataError(f"No complete row is left. {notes[-1]} Fill or drop those columns.")
     if any(mask is None for mask in masks):

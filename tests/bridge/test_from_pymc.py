@@ -235,8 +235,8 @@ def test_observed_variables_of_different_lengths():
         sigma = pm.HalfNormal("sigma")
         pm.Normal("early", level[COUNTY[:50]], sigma, observed=Y[:50])
         pm.Normal("late", level[COUNTY[50:]], sigma, observed=Y[50:])
-    with pytest.warns(bl.LadderWarning, match="left out"):
-        same_evidence(model, bl.formula("y ~ (1 | g)"), {"y": Y, "g": COUNTY}, "quadrature")
+    assert not any("left out" in note for note in bl.fit(*bl.from_pymc(model), 2).notes)
+    same_evidence(model, bl.formula("y ~ (1 | g)"), {"y": Y, "g": COUNTY}, "quadrature")
 
 
 def test_effects_behind_a_matrix_of_indicators_are_params():
