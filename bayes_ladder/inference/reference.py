@@ -24,7 +24,7 @@ from bayes_ladder.families.distributions import distribution
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.spreads import Spread
 from bayes_ladder.routes.route import Route
-from bayes_ladder.spec.algebra import Element, weights
+from bayes_ladder.spec.algebra import Element, scalars, weights
 from bayes_ladder.stairs.roles import evidence_hypers
 
 # A spread that many scalars share takes its sampling variance from this many of them.
@@ -140,7 +140,8 @@ def _locations(bound: Bound) -> set[Expr | None]:
     for used in (*(bound.priors.get(part) for part in bound.layout.theta), *bound.likelihoods):
         if used is not None:
             exprs += filter(None, [used.mean, used.usual.get(used.family.location or "mu")])
-    return {part for expr in exprs for part in weights(expr)}
+    items = (item for expr in exprs for item in scalars(expr).flat)  # a mixture has a list
+    return {part for item in items for part in weights(item)}
 
 
 def _noises(bound: Bound) -> set[Expr | None]:

@@ -49,10 +49,13 @@ def mean_field(approximation: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def has_usual_transform(model: Any, rv: Any) -> bool:
     """Whether a free variable has its distribution's own transform, or none."""
-    from pymc.distributions.transforms import _default_transform
+    from pymc import LogitNormal
+    from pymc.distributions.transforms import _default_transform, logodds
     from pytensor.graph.basic import equal_computations
 
     given, usual = model.rvs_to_transforms.get(rv), _default_transform(rv.owner.op, rv)
+    if usual is None and rv.owner.op.name == LogitNormal.dist().owner.op.name:
+        return given in (None, logodds)  # PyMC gives it none, so careful models add this
     if given is None or usual is None:
         return given is None
     value = rv.type()

@@ -223,6 +223,10 @@ class Search:
     def _edge(self, index: int, side: int) -> float:
         return float((self.ceiling if side > 0 else self.floor)[index])
 
+    def _off_edge(self, index: int, value: float) -> float:
+        """A start beyond the range was put on its edge, which tells nothing of the inside."""
+        return value if self.floor[index] < value < self.ceiling[index] else 0.0
+
     def _try_edge(self, index: int, side: int) -> bool:
         """Pin a coordinate at an edge if the function is as high there, and does not rise inwards.
 
@@ -234,13 +238,14 @@ class Search:
         if side * self.gradient[index] < -_INWARD_SLOPE:
             self.x, self.value, self.gradient = x, value, gradient
             return False
-        self._pin(index, side, x[index])
+        self._pin(index, side, self._off_edge(index, x[index]))
         return True
 
     def _pin_arrivals(self, before: np.ndarray) -> None:
         at_edge = self.active & ((self.x <= self.floor) | (self.x >= self.ceiling))
         for index in np.flatnonzero(at_edge).tolist():
-            self._pin(index, int(np.sign(self.x[index] - before[index])) or -1, before[index])
+            side = 1 if self.x[index] >= self.ceiling[index] else -1
+            self._pin(index, side, self._off_edge(index, before[index]))
 
     def _follow_drift(self, drift: np.ndarray, step: np.ndarray) -> np.ndarray:
         """Count each coordinate's run of long steps, with its sign; try the edge after enough."""
@@ -267,7 +272,8 @@ class Search:
 
     def _changes_nothing(self, index: int) -> bool:
         """Anything is flat close to an edge, so look around where the search began."""
-        probes = (self._with(index, self.began[index] + shift) for shift in (1.0, -3.0, 4.0))
+        began = self._off_edge(index, self.began[index])
+        probes = (self._with(index, began + shift) for shift in (1.0, -3.0, 4.0))
         return all(abs(self.fn(x)[0] - self.value) < 100 * self.noise for x in probes)
 
     def _settle_edges(self, resting: np.ndarray) -> bool:

@@ -84,12 +84,17 @@ class Sampled:
         elif (
             parts[0] in self.centrings
             or emitted.is_typed(name)
-            or any(self.priors.get(part) != self.bound.priors.get(part) for part in parts)
+            or any(self._is_chained(part) for part in parts)
         ):
             effect = Effect(emitted, variable, self.priors, self.centrings, self.backward_partials)
             emitted.tensors[name] = effect.standard(emitted.with_form(variable, effect.form()))
         else:
             emitted.with_prior(variable, self.wraps)
+
+    def _is_chained(self, part: Element) -> bool:
+        """Whether another effect comes before it, in either order."""
+        own = self.bound.priors.get(part)
+        return self.priors.get(part) != own or self.bound.chained_priors.get(part) != own
 
     def _correlation(self, variable: Variable) -> None:
         size = len(self.layout.matrices[variable.name].members)

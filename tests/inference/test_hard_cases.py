@@ -329,3 +329,33 @@ def test_a_start_far_out_in_the_priors_tail_does_not_end_on_the_opposite_edge(se
     expected = optimize.minimize(loss, [5.0, 5.0], bounds=[(0.1, 50)] * 2, tol=1e-12).x
     assert fit.status == "converged"
     assert [float(fit.point["a"]), float(fit.point["b"])] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("stair", [3, 4])
+@pytest.mark.parametrize(("spread", "expected"), [(5.0, 2.0), (0.0, 1.0)])
+def test_a_spread_beyond_its_priors_range_ends_on_that_bound(stair, spread, expected):
+    rng, g = np.random.default_rng(0), np.repeat(range(8), 9)
+    table = {"g": g, "y": rng.normal(0, spread, 8)[g] + rng.normal(size=72)}
+    level = bl.Param("a", bl.Normal(0, bl.Hyper("tau", bl.Uniform(1, 2))), by="g")
+    noise = bl.Hyper("sigma", bl.HalfNormal(3))
+    fit = bl.fit(bl.Spec(bl.Observed("y", bl.Normal(level, noise))), table, stair)
+    assert (fit.status, float(fit.point["tau"])) == ("boundary", expected)
+
+
+@pytest.mark.parametrize("stair", [1, 2, 3, 4])
+def test_a_flat_prior_on_a_half_line_bounds_the_typed_intercept(stair):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, 72)
+    table = {"x": x, "y": 3 * x - 5 + rng.normal(size=72)}
+    spec = bl.formula("y ~ x", priors={"Intercept": bl.HalfFlat(), "x": bl.Flat()})
+    point = bl.fit(spec, table, stair).point
+    assert float(point["Intercept"]) == 0
+    assert float(point["x"]) == pytest.approx(x @ table["y"] / (x @ x), rel=1e-4)
+
+
+def test_stair_three_has_intervals_under_a_mixture_prior():
+    prior = bl.NormalMixture([0.5, 0.5], [0, bl.Hyper("far", bl.Normal(0, 10))], [1, 1])
+    spec = bl.Spec(bl.Observed("y", bl.Normal(bl.Param("t", prior, "g"), 1)))
+    y = np.random.default_rng(0).normal(np.tile([0, 9.0], 20), 2**0.5)
+    row = bl.fit(spec, {"g": range(40), "y": y}, 3).summary().loc["far"]
+    assert [row.estimate, row.sd] == pytest.approx([y[1::2].mean(), 0.1**0.5], rel=0.03)

@@ -14,6 +14,8 @@ from bayes_ladder.density.hyper_prior import HyperPrior
 from bayes_ladder.density.joint import Joint
 from bayes_ladder.inference.problem import Problem
 from bayes_ladder.model.bound import bind
+from bayes_ladder.stairs.builders import emit
+from bayes_ladder.stairs.emitted import Emitted
 from bayes_ladder.stairs.record import BAYES
 
 QUICK = {"mode": "FAST_COMPILE"}
@@ -103,6 +105,16 @@ def test_pymc_draws_from_the_declared_prior(case):
         expected = bound.layout.array(name, bound.coordinates.typed(ours)).reshape(4000, -1)
         for a, b in list(zip(draws.reshape(count, -1).T, expected.T))[:4]:
             assert np.ptp(b) == 0 or stats.ks_2samp(a, b).pvalue > 1e-3, name
+
+
+def test_a_block_that_needs_no_recentring_has_the_same_density():
+    bound, densities = problem_of("a calendar year").bound, []
+    vector = problem_of("a calendar year").pilot.vectors[1]
+    for public in (False, True):
+        emitted = emit(Emitted(bound, is_public=public), BAYES, None, {})
+        values = {rv.name: x for rv, x in emitted.values(vector).items()}
+        densities.append(emitted.model.compile_logp(**QUICK)(coordinates(emitted.model, values)))
+    assert densities[0] == pytest.approx(densities[1], 1e-8)
 
 
 def test_lkj_is_a_prior_that_pymc_draws_from():

@@ -17,6 +17,7 @@ from bayes_ladder.expressions.bases import Basis, StandardColumn
 from bayes_ladder.expressions.tree import Const, Expr, Matrix, is_op
 from bayes_ladder.model.design.default_priors import Scales, correlated_params, has_default_spread
 from bayes_ladder.model.frames import Frame
+from bayes_ladder.numerics.ranges import REAL
 from bayes_ladder.spec.algebra import Element, element
 from bayes_ladder.spec.nodes import Variable
 from bayes_ladder.spec.whole import Spec
@@ -103,7 +104,8 @@ def _coefficient_basis(spec: Spec, design: Design, scales: Scales) -> Basis | No
 
     def rank(part: Element) -> int:
         prior = spec.variables[part.name].prior
-        return 0 if prior.is_default else 2 if prior.family.proper else 1
+        is_flat = not prior.family.proper and spec.supports[part.name] == REAL
+        return 0 if prior.is_default else 1 if is_flat else 2
 
     parts = [part for part in design if not part.by]
     parts.sort(key=lambda part: (design[part] != _ONE, rank(part)))
