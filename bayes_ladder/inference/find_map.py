@@ -40,10 +40,12 @@ def _in_halves(_: Any, node: Any) -> Any:
     return [node.op(node.op(*node.inputs[:half]), node.op(*node.inputs[half:]))]
 
 
-# A graph that is run a few times repays neither compiling nor rewriting.
-_AS_WRITTEN = Mode("py", None).register(
-    (EquilibriumGraphRewriter([_in_halves], max_use_ratio=10), 1)
-)
+def _as_written() -> Mode:
+    """A graph that is run a few times repays neither compiling nor rewriting.
+
+    It is made afresh because a rewriter remembers each operation, and ours hold a whole table.
+    """
+    return Mode("py", None).register((EquilibriumGraphRewriter([_in_halves], max_use_ratio=10), 1))
 
 
 def find_map(emitted: Emitted, summit: Summit) -> np.ndarray:
@@ -79,7 +81,7 @@ def _run(emitted: Emitted, summit: Summit) -> tuple[dict[str, np.ndarray], Any]:
     try:
         return pm.find_MAP(
             model=model, method="TNC", initvals=start, jitter=False, progressbar=False,
-            return_inferencedata=False, return_raw=True, compile_kwargs={"mode": _AS_WRITTEN},
+            return_inferencedata=False, return_raw=True, compile_kwargs={"mode": _as_written()},
             bounds=_holding(model, start, scale == 0),
             scale=scale[scale > 0],  # SciPy drops what is held before TNC sees it
             gtol=max(_LEVEL, 2 * summit.slope, _grain(summit)), xtol=_LEVEL / 10, ftol=0.0,
@@ -174,7 +176,7 @@ def _cancellation(emitted: Emitted, point: dict[str, Any]) -> float:
     if not terms:
         return 0.0
     sizes = model.compile_fn(
-        terms, inputs=model.value_vars, on_unused_input="ignore", mode=_AS_WRITTEN
+        terms, inputs=model.value_vars, on_unused_input="ignore", mode=_as_written()
     )({value.name: point[value.name] for value in model.value_vars})
     frames = emitted.bound.frames
     rows = sum(frame.size if frame.frequency is None else frame.frequency.sum() for frame in frames)

@@ -1,5 +1,8 @@
 """The emitted PyMC model is the objective that `fit` solves."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -141,3 +144,22 @@ def test_building_inside_another_model_leaves_it_alone():
     with pm.Model() as outer:
         bl.fit(bl.normal_normal("y", "g", "se"), A, 3)
     assert not outer.named_vars
+
+
+@pytest.mark.parametrize("stair", [1, 2, 3, 4])
+def test_a_forgotten_fit_frees_its_table(data, stair):
+    fit = bl.fit(bl.formula("Reaction ~ Days + (Days | Subject)"), data("sleepstudy"), stair)
+    table = weakref.ref(fit.bound.table)
+    del fit
+    gc.collect()
+    assert table() is None
+
+
+def test_a_collapsed_model_outlives_its_builder_and_pickles():
+    import cloudpickle
+
+    model = bl.build(bl.normal_normal("y", "g", "se"), A, 3)
+    model = cloudpickle.loads(cloudpickle.dumps(model.copy()))
+    gc.collect()
+    expected = stats.norm.logpdf(A.y, 0.4, np.hypot(1, 1.7)).sum()
+    assert log_density(model, {"nu": 0.4, "tau": 1.7}) == pytest.approx(expected)
