@@ -25,20 +25,21 @@ def can_reach_an_edge(bound: Bound, part: Element, is_unpenalised: bool) -> bool
     return is_unpenalised and (is_level or is_natural)
 
 
-def _space(bound: Bound, part: Element) -> Space:
-    return Space(*np.array(bound.spec.supports[part.name])[:, None])
+def space_of(bound: Bound, name: str) -> Space:
+    """The log or logit of one of a variable's values."""
+    return Space(*np.array(bound.spec.supports[name])[:, None])
 
 
 def edge(bound: Bound, part: Element, side: int) -> float:
     """The coordinate that stands for one end."""
-    space = _space(bound, part)
+    space = space_of(bound, part.name)
     if part.is_param or side < 0 or space.upper[0] < np.inf:
         return float(np.clip(side * FAR, *space.edges())[0])
     return float(np.log(_LARGEST_HYPER)) if space.bounded[0] else FAR
 
 
 def edge_value(bound: Bound, part: Element, side: int) -> float:
-    space = _space(bound, part)
+    space = space_of(bound, part.name)
     return space.limit(0, side) if space.bounded[0] else side * np.inf
 
 

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fn
 from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import EquilibriumGraphRewriter, node_rewriter
 from pytensor.graph.traversal import ancestors
 from scipy.optimize import Bounds
 
 from bayes_ladder.errors import FitError
+from bayes_ladder.inference.edges import space_of
 from bayes_ladder.inference.summit import Summit
+from bayes_ladder.internals.pymc import initial_point_fn
 from bayes_ladder.numerics.programs import GRAPH_LOCK
-from bayes_ladder.numerics.space import Space
 from bayes_ladder.stairs.emitted import Emitted
 
 # In standard errors: the gradient at which find_MAP has converged, and how far its answer may lie
@@ -97,8 +97,7 @@ def _unconstrained_scale(emitted: Emitted, summit: Summit) -> np.ndarray:
     names = {rv: name for name, rv in emitted.free.items()}
     scales = []
     for name in (names[rv] for rv in emitted.model.free_RVs):
-        span, support = emitted.bound.layout.spans[name], emitted.bound.spec.supports[name]
-        space = Space(*np.array(support)[:, None])
+        span, space = emitted.bound.layout.spans[name], space_of(emitted.bound, name)
         slopes = space.expand(space.free(summit.vector[span, None]))[1][:, 0]
         scales.append(summit.scale[span] / np.abs(slopes))
     return np.concatenate(scales)
@@ -108,7 +107,7 @@ def _holding(model: Any, start: dict[str, Any], held: np.ndarray) -> Any:
     """Bounds that meet, because `vars=` holds only whole variables."""
     if not held.any():
         return None
-    point = make_initial_point_fn(model=model, overrides=start, jitter_rvs=set())(0)
+    point = initial_point_fn(model, overrides=start, jitter_rvs=set())(0)
     x = np.concatenate([np.ravel(point[value.name]) for value in model.value_vars])
     return Bounds(np.where(held, x, -np.inf), np.where(held, x, np.inf))
 

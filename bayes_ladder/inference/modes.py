@@ -10,7 +10,13 @@ from bayes_ladder.density.newton import Ascent, Newton
 from bayes_ladder.errors import FitError, listed
 from bayes_ladder.expressions.tree import Expr, number
 from bayes_ladder.inference import degenerate
-from bayes_ladder.inference.edges import can_reach_an_edge, edge, edge_value, heading_for_edges
+from bayes_ladder.inference.edges import (
+    can_reach_an_edge,
+    edge,
+    edge_value,
+    heading_for_edges,
+    space_of,
+)
 from bayes_ladder.inference.separation import Separation, refuse_separation
 from bayes_ladder.inference.solution import Solution
 from bayes_ladder.inference.summit import RISING, Summit
@@ -18,7 +24,6 @@ from bayes_ladder.inference.ties import tie_breaker
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.model.values import Values
-from bayes_ladder.numerics.space import Space
 from bayes_ladder.routes.conditional_modes import best_of_many, first_vector, widened_start
 from bayes_ladder.routes.guess import rough_guess
 from bayes_ladder.solvers.solver import Factor, NotPositiveDefinite
@@ -291,7 +296,7 @@ class JointModes:
         scale[joint.positions[~held]] = curvature[~held] ** -0.5
         for part in self.parts:
             at = self.layout.positions(part)
-            space = Space(*np.array(self.bound.spec.supports[part.name])[:, None])
+            space = space_of(self.bound, part.name)
             scale[at] *= np.abs(space.expand(point.vector[at, None])[1][:, 0])
         is_endless = (self.pinned * joint.gradient(point, True) > RISING).any()
         return Summit(
