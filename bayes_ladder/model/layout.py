@@ -125,7 +125,7 @@ class Layout:
         taken, names = {"chain", "draw", "__sample__"}, {}
 
         def claim(key: Any, wanted: str) -> None:
-            name = wanted.replace("/", "_").replace("::", ":_").strip(":") or "_"
+            name = legal_name(wanted)
             while name in taken:
                 name += "_"
             taken.add(name)
@@ -162,6 +162,11 @@ class Layout:
         for place, axis in enumerate(shape):
             axes[self.names[name, place]] = np.arange(axis) if isinstance(axis, int) else list(axis)
         return axes
+
+
+def legal_name(wanted: str) -> str:
+    """PyMC refuses a slash or an outer colon, and reads "::" as a nested model."""
+    return wanted.replace("/", "_").replace("::", ":_").strip(":") or "_"
 
 
 def flat_labels(levels: pd.Index) -> pd.Index:

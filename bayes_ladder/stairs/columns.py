@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from bayes_ladder.expressions.bases import StandardColumn
 from bayes_ladder.expressions.tree import Col, Const, Expr, Is, Lookup, total
 from bayes_ladder.model.frames import By, Frame, category_codes
-from bayes_ladder.model.layout import Layout
+from bayes_ladder.model.layout import Layout, legal_name
 from bayes_ladder.model.tensors import Tensors
 from bayes_ladder.spec.algebra import content, fold
 from bayes_ladder.spec.nodes import key_name
@@ -26,8 +26,7 @@ class Columns:
 
     def _data(self, key: Any, wanted: str, values: np.ndarray) -> Any:
         if key not in self._made:
-            # PyMC refuses a slash or a leading colon, and reads "::" as a nested model.
-            name = self.layout.spare_name(wanted.replace("/", "_").replace("::", ":_").lstrip(":"))
+            name = self.layout.spare_name(legal_name(wanted))
             while name in self.model.named_vars:
                 name += "_"
             self._made[key] = pm.Data(name, np.array(values), dims=self.dim, model=self.model)
