@@ -8,8 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayes_ladder.tables.cells import Cells
+from bayes_ladder.tables.labels import MISSING_WORDS
 
-_MISSING = ["", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "none", "\\n"]
+# Among numbers, case does not matter and "none" names nothing.
+_MISSING = sorted({"", "none", *map(str.lower, MISSING_WORDS)})
 _GAP = "[ '’\u00a0\u2009\u202f]"  # thousands separators that are never a decimal mark
 _UNIT = r"[\s\p{Zs}]*[%\p{Sc}]?[\s\p{Zs}]*"
 _AMOUNT = rf"^[-+(]?{_UNIT}[-+]?[.,]?\d(?:[\d.,]|{_GAP})*{_UNIT}\)?$"  # 12%, $5, (3.50)
