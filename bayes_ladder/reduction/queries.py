@@ -11,12 +11,12 @@ import narwhals as nw
 import numpy as np
 
 from bayes_ladder.errors import DataError
-from bayes_ladder.expressions.tree import Col, Const, Expr, Is, Lookup, Op, call, is_op, walk
+from bayes_ladder.expressions.tree import Col, Const, Expr, Is, Lookup, Op, call, is_op
 from bayes_ladder.model.frames import ONE_ROW, Frame
 from bayes_ladder.model.needs import left_out
 from bayes_ladder.model.rules import rules, silence
 from bayes_ladder.reduction.plan import Plan
-from bayes_ladder.spec.algebra import operation
+from bayes_ladder.spec.algebra import DATA, content, operation
 from bayes_ladder.tables.engine import Engine, any_of, is_nan, most_rows
 from bayes_ladder.tables.table import Table
 
@@ -110,7 +110,7 @@ class Queries:
 
     def value(self, expr: Expr) -> Any:
         """A scalar expression of data, as a Narwhals expression or a number."""
-        if not any(isinstance(part, Col | Is | Lookup) for part in walk(expr)):
+        if not content(expr) & DATA:
             return float(ONE_ROW.data(expr))
         if isinstance(expr, Col):
             return nw.col(self.engine.numbers[expr.name])
