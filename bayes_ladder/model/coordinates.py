@@ -96,8 +96,8 @@ class Coordinates:
             if block is None:
                 rows = matrix.factor()
                 return part if j == 0 else _dot(rows[i], rows[j])
-            first, second = (block.typed_factor()[at] for at in (i, j))
-            return _dot(first, second) / _length(first) / _length(second)
+            rows = block.typed_factor()
+            return _dot(rows[i], rows[j]) / _length(rows[i]) / _length(rows[j])
         if block is None:
             return part
         if part in block.members:
