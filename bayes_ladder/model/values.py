@@ -176,7 +176,7 @@ def _with_typed_nominals(bound: Bound, eta: np.ndarray) -> np.ndarray:
     typed[named] = eta[named]
     result = eta.copy()
     for block in coordinates.blocks:
-        hypers = [*block.spreads, *block.correlated.partials] if block.correlated else block.members
+        hypers = block.covariance or block.members
         if moved.intersection(hypers):
             places = [layout.start(p) for p in hypers if isinstance(p, Element) and not p.is_param]
             if block.spreads and block.spreads[0] in moved:  # spreads alone mean no correlation
