@@ -16,11 +16,7 @@ from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.posterior.density_groups import LEADING, by_row, log_prior_group, with_priors
 from bayes_ladder.posterior.fit import Fit
-from bayes_ladder.posterior.inference_data import (
-    posterior_dataset,
-    row_dimension,
-    with_storable_labels,
-)
+from bayes_ladder.posterior.inference_data import posterior_dataset, with_storable_labels
 from bayes_ladder.posterior.pointwise import log_likelihoods
 from bayes_ladder.stairs.record import BAYES, is_whole
 
@@ -76,7 +72,8 @@ def predictive(
     if prior:
         groups |= _prior_groups(bound, frames, chains * len(kept), before)
     tree = fit.tree_of(vectors, kept)
-    return _with_groups(tree, groups, {row_dimension(bound, at): x for at, x in chosen.items()})
+    subsets = {bound.layout.row_dimension(bound.spec.observed[at]): x for at, x in chosen.items()}
+    return _with_groups(tree, groups, subsets)
 
 
 def _positions(wanted: Any, size: int, name: str) -> np.ndarray:

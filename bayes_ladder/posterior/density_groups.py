@@ -10,7 +10,7 @@ from bayes_ladder import budgets
 from bayes_ladder.model.bound import Bound
 from bayes_ladder.model.frames import Frame
 from bayes_ladder.posterior.estimate import Estimate
-from bayes_ladder.posterior.inference_data import row_dimension, with_storable_labels
+from bayes_ladder.posterior.inference_data import with_storable_labels
 from bayes_ladder.posterior.pointwise import has_own_prior, log_likelihoods, log_priors
 from bayes_ladder.spec.nodes import Param, Variable
 
@@ -85,7 +85,7 @@ def by_row(
         step = max(1, budgets.BATCH_VALUES // max(frame.size, 1))
         for start in range(0, len(flat), step):
             values[start : start + step] = compute(bound, place, flat[start : start + step], frame)
-        dims = (*LEADING, row_dimension(bound, place))
+        dims = (*LEADING, bound.layout.row_dimension(item))
         group[bound.layout.names[item]] = dims, values.reshape(*shape, frame.size)
     return group
 

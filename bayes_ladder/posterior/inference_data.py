@@ -62,19 +62,15 @@ def observed_data(bound: Bound) -> xr.Dataset:
     return xr.Dataset(
         {
             layout.names[item]: (
-                row_dimension(bound, place),
+                layout.row_dimension(item),
                 frame.column(item.response).astype(
                     np.int64 if item.likelihood.family.discrete else float
                 ),
             )
-            for place, (item, frame) in enumerate(zip(bound.spec.observed, bound.frames))
+            for item, frame in zip(bound.spec.observed, bound.frames)
             if frame.frequency is None
         }
     )
-
-
-def row_dimension(bound: Bound, place: int) -> str:
-    return bound.layout.row_dimension(bound.spec.observed[place])
 
 
 def tree(
