@@ -58,7 +58,7 @@ def _render(ladder: Ladder) -> str:
         "evidence": fit_page.evidence_line, "unused": fit_page.unused_priors,
         "titled": lambda name: STAIRS[name].title, "short": style.short,
     }  # fmt: skip
-    grouped = [param.name for param in top.spec.params if param.by and param.name in top.names]
+    grouped = fit_page.grouped(top)
     checks = {stair: _checked(fit) for stair, fit in ladder.items()}
     return environment.from_string(page).render(
         css=css, script=script, ladder=ladder, top=top, verdict=ladder.verdict,
