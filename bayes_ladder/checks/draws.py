@@ -11,6 +11,7 @@ from bayes_ladder.checks.lines import FALSE_ALARMS, Line, scalar_name, worst
 from bayes_ladder.checks.textbook import ClosedForm
 from bayes_ladder.inference.diagnostics import MOST_DIVERGENT, diagnose, limits
 from bayes_ladder.internals import arviz
+from bayes_ladder.numerics.pareto import LARGEST_K
 from bayes_ladder.posterior.beliefs import Conditional
 from bayes_ladder.posterior.fit import Fit
 
@@ -59,7 +60,7 @@ def diagnostics(fit: Fit, draws: np.ndarray, places: np.ndarray) -> Iterator[Lin
     yield Line("divergences", count, 0.0, count, MOST_DIVERGENT * draws[..., :1].size, "draws")
     if "pareto_k" in fit.diagnostics:
         k = fit.diagnostics["pareto_k"]
-        yield Line("Pareto k of the approximation", k, np.nan, k, 0.7, "k")
+        yield Line("Pareto k of the approximation", k, np.nan, k, LARGEST_K, "k")
 
 
 def _compared(fit: Fit, places: np.ndarray, notes: list[str]) -> dict[str, np.ndarray]:

@@ -7,6 +7,7 @@ import numpy as np
 from bayes_ladder.checks.brute_force import Height, evidence_by_identity, log_prior, scan, space_of
 from bayes_ladder.checks.dense_algebra import LinearNormal
 from bayes_ladder.checks.lines import GAIN, NEAR, Line, log_line, scalar_name, worst
+from bayes_ladder.checks.probes import EDGE
 from bayes_ladder.checks.textbook import ClosedForm, NormalNormal, Pair
 from bayes_ladder.expressions.tree import number, walk
 from bayes_ladder.inference.solution import exactly
@@ -103,7 +104,7 @@ def _identity(fit: Fit, form: Pair, limit: float, notes: list[str]) -> Iterator[
         space = space_of(fit.bound)
         inside = typical(fit.bound, use_nominal=False)
         inside = np.where(np.isnan(inside), space.natural(np.zeros(len(eta))), inside)
-        edge = space.bounded & (np.abs(space.free(eta)) > 16)
+        edge = space.bounded & (np.abs(space.free(eta)) > EDGE)
         eta, where = np.where(edge, inside, eta), ", off the boundary"
     exact, rounding = evidence_by_identity(form, eta)
     if rounding < 0.01 + form.rounding(eta):

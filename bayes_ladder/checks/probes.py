@@ -11,8 +11,8 @@ from bayes_ladder.posterior.fit import Fit
 
 # A log density, for a whole vector in each row.
 Height = Callable[[np.ndarray], np.ndarray]
-# A log or a logit beyond this is taken to be on its boundary.
-_EDGE = 16
+#: A log or a logit beyond this is taken to be on its boundary.
+EDGE = 16
 
 
 def whole_space(bound: Bound) -> Space:
@@ -30,7 +30,7 @@ def interior(fit: Fit) -> np.ndarray:
     is_odd = ~np.isfinite(fit.vector)
     is_odd[list(fit.solution.limits)] = True
     if fit.status != "converged" or fit.step.maximises_theta:
-        is_odd |= space.bounded & (np.abs(space.free(fit.vector)) > _EDGE)
+        is_odd |= space.bounded & (np.abs(space.free(fit.vector)) > EDGE)
     return np.where(is_odd, usual, fit.vector)
 
 
