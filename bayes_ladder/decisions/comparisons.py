@@ -312,6 +312,12 @@ def _require_same_rows(first: Fit, second: Fit) -> None:
         )
 
 
+def _label_hash(label: Any) -> int:
+    """A whole number goes by its digits too, since Python hashes −1 and −2 alike."""
+    value = meaning(label)
+    return hash((value, str(value) if isinstance(value, int) else ""))
+
+
 def _fingerprints(fit: Fit, labels: list[str], reduced: bool) -> list[tuple[int, Any]]:
     """For each `Observed`, a summary of its rows that does not depend on their order."""
     found: list[tuple[int, Any]] = []
@@ -322,7 +328,7 @@ def _fingerprints(fit: Fit, labels: list[str], reduced: bool) -> list[tuple[int,
         columns = [frame.column(item.response) + 0.0]
         for name in labels:
             coded = frame.table.labels[name]
-            hashes = np.array([hash((meaning(label),)) for label in coded.levels.tolist()])
+            hashes = np.array([_label_hash(label) for label in coded.levels.tolist()])
             columns.append(hashes[coded.codes])
         rows = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
         found.append((frame.size, int(rows.to_numpy().sum())))

@@ -149,3 +149,12 @@ def test_compare_refuses_what_is_not_comparable(data, slopes):
     with pytest.raises(bl.SpecError, match="stair 3"):
         bl.compare(slopes, fit(text, stair=4))
     assert isinstance(bl.compare(slopes), pd.DataFrame)
+
+
+def test_compare_tells_apart_labels_that_python_hashes_alike():
+    spec, rows = bl.normal_normal("y", "g", "se"), {"y": [1.0, 9, 20, 4, 30], "se": [2.0] * 5}
+    groups = ([-1, -1, -2, -2, 5], [-1, -2, -1, -2, 5], ["-1", "-1", "-2", "-2", "5"])
+    first, regrouped, as_text = (bl.fit(spec, rows | {"g": g}, 3) for g in groups)
+    bl.compare(first, as_text)
+    with pytest.raises(bl.DataError, match="different rows"):
+        bl.compare(first, regrouped)
