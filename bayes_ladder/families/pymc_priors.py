@@ -7,7 +7,6 @@ from bayes_ladder.expressions.tree import Const, Expr, as_expr
 from bayes_ladder.families.distributions import Distribution
 from bayes_ladder.families.libraries import np, pm, pt
 from bayes_ladder.families.pymc_ops import reading_of
-from bayes_ladder.internals.pytensor import ancestors, is_constant
 
 _OURS = "Write it with this package's distributions, such as bl.Normal(mu=..., sigma=...)."
 _ARITHMETIC = {"mul": "multiply", "div": "divide"}
@@ -50,7 +49,10 @@ def _value(graph: Any) -> Any:
 
 def _constant(graph: Any, subject: str) -> Any:
     """A random parameter has a generator among its inputs, and `pm.Data` can change later."""
-    if not all(is_constant(x) for x in ancestors([graph]) if x.owner is None):
+    from pytensor.graph.basic import Constant
+    from pytensor.graph.traversal import graph_inputs
+
+    if not all(isinstance(leaf, Constant) for leaf in graph_inputs([graph])):
         raise SpecError(
             f"{subject} is a PyMC distribution whose parameters are not all numbers. {_OURS} "
             "Those take a Hyper or a Param as a parameter."
