@@ -315,7 +315,7 @@ def _require_same_rows(first: Fit, second: Fit) -> None:
 def _label_hash(label: Any) -> int:
     """A whole number goes by its digits too, since Python hashes −1 and −2 alike."""
     value = meaning(label)
-    return hash((value, str(value) if isinstance(value, int) else ""))
+    return hash((value, f"{value:d}" if isinstance(value, int) else ""))
 
 
 def _fingerprints(fit: Fit, labels: list[str], reduced: bool) -> list[tuple[int, Any]]:
